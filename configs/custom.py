@@ -1,0 +1,15 @@
+"""A matcher for your own family of shapes, in vertex correspondence or with .vts files.
+
+    python train.py --config=configs/custom.py --config.data.path=FOLDER
+"""
+
+from ml_collections import ConfigDict
+
+from gauss_jax.matching.config import template_config
+
+
+def get_config() -> ConfigDict:
+    config = template_config()
+    config.data.update(source="folder", points=512, steps_per_epoch=250)
+    config.train.steps = 1500
+    return config

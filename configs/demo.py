@@ -1,0 +1,21 @@
+"""The paper's architecture in miniature, on upright bodies: about five minutes on 2 cores.
+
+    python train.py --config=configs/demo.py
+"""
+
+from ml_collections import ConfigDict
+
+from gauss_jax.matching.config import pair_config
+
+
+def get_config() -> ConfigDict:
+    config = pair_config()
+    config.model.update(
+        width=64, layers=4, head_width=16, feed_forward_width=128, lift_widths=(64,)
+    )
+    config.data.update(points=125, rotate=False)
+    config.train.update(steps=3000, batch_size=16, checkpoint_every=250)
+    config.optimizer.update(
+        name="muon", learning_rate=4e-3, schedule="linear", warmup_steps=30, decay_steps=3000
+    )
+    return config

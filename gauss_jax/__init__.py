@@ -1,0 +1,24 @@
+"""Point cloud matching and segmentation in JAX. Each name loads its module when first used."""
+
+import importlib
+from typing import Any
+
+from gauss_jax.errors import GaussJaxError
+
+_HOMES = {
+    "match": "gauss_jax.matching.inference",
+    "Match": "gauss_jax.matching.result",
+    "segment": "gauss_jax.segmentation.inference",
+    "load": "gauss_jax.tasks",
+    "load_config": "gauss_jax.tasks",
+    "train": "gauss_jax.tasks",
+    "evaluate": "gauss_jax.tasks",
+}
+__all__ = ["GaussJaxError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gauss_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,185 @@
+"""The `gauss-jax` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import argparse
+import logging
+import os
+import sys
+from pathlib import Path
+
+from gauss_jax import runtime, tasks
+from gauss_jax.errors import GaussJaxError
+
+log = logging.getLogger("gauss_jax")
+
+
+def _train(args: argparse.Namespace) -> None:
+    runtime.keep_freed_memory()
+    _join_processes(args)
+    config = tasks.load_config(args.config, *args.overrides)
+    tasks.train(config, args.workdir or Path("runs") / tasks.config_file(args.config).stem)
+
+
+def _join_processes(args: argparse.Namespace) -> None:
+    import jax
+
+    if args.multihost:
+        jax.distributed.initialize()
+    elif args.coordinator:
+        if args.processes is None or args.process_id is None:
+            raise GaussJaxError("--coordinator needs --processes and --process-id")
+        jax.distributed.initialize(
+            args.coordinator,
+            args.processes,
+            args.process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=args.coordinator,
+            heartbeat_timeout_seconds=30,
+            shutdown_timeout_seconds=30,
+        )
+    if jax.process_index():
+        log.setLevel(logging.WARNING)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    runtime.keep_freed_memory()
+    report = tasks.evaluate(args.workdir or args.model, args.data, args.out, args.checkpoint, args.limit)
+    print(report.text)
+
+
+def _match(args: argparse.Namespace) -> None:
+    from gauss_jax.matching.command import match_files
+
+    match_files(args)
+
+
+def _segment(args: argparse.Namespace) -> None:
+    from gauss_jax.segmentation.command import segment_files
+
+    segment_files(args)
+
+
+def _import_torch(args: argparse.Namespace) -> None:
+    from gauss_jax.matching.torch_import import import_state_dict
+    from gauss_jax.training.workdir import create_run
+
+    config, variables = import_state_dict(args.file)
+    create_run(args.workdir, config, variables, f"the data of {args.file.name}")
+    log.info("Imported %s into %s.", args.file, args.workdir)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from gauss_jax.training.runs import export_run, open_run
+
+    export_run(open_run(args.workdir, args.checkpoint), args.out)
+
+
+def _study(args: argparse.Namespace) -> None:
+    from gauss_jax.studies import run_study
+
+    runtime.keep_freed_memory()
+    print(run_study(args).text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("gauss-jax", description="Match and segment point clouds.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        return sub
+
+    def add_checkpoint(sub: argparse.ArgumentParser) -> None:
+        kinds = ("latest", "best", "best_validation")
+        about = "'best' is by training loss, as in the paper (default: latest)"
+        sub.add_argument("--checkpoint", choices=kinds, default="latest", help=about)
+
+    def add_test_data(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--data", help="test data (default: the run's held-out data)")
+        sub.add_argument("--limit", type=_positive, help="score only this many pairs or clouds")
+
+    sub = command("match", _match, "Find dense correspondences between two shapes.")
+    sub.add_argument("a", type=Path, help="a mesh or point cloud")
+    sub.add_argument("b", type=Path, help="another, or a folder of them")
+    sub.add_argument("--out", type=Path, required=True, help="the folder for the results")
+    sub.add_argument("--model", default="human", help="a run folder or exported .npz")
+    sub.add_argument("--transfer", type=Path, help="values to carry to B: a row per point of A")
+    sub.add_argument("--landmarks", type=Path, help="points of A to find on B: indices or x y z")
+    sub.add_argument("--one-based", action="store_true", help="also write 1-based .map files")
+    sub.add_argument("--no-refine", action="store_true", help="use the network's output as it is")
+    sub.add_argument("--no-pictures", action="store_true", help="skip the PNG, HTML and PLY files")
+    add_checkpoint(sub)
+
+    sub = command("segment", _segment, "Give each point of a cloud a class.")
+    sub.add_argument("input", type=Path, help="a LAS, LAZ, PLY or text file, or a folder of them")
+    sub.add_argument("--out", type=Path, required=True, help="the file or folder to write")
+    sub.add_argument("--model", default="aerial", help="a run folder or exported .npz")
+    sub.add_argument("--units", choices=("m", "ft", "us-ft", "cm", "mm"), help="overrides the CRS")
+    sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")
+    sub.add_argument("--preview", action="store_true", help="write a PNG beside each output")
+    sub.add_argument("--relabel-all", action="store_true", help="relabel water, noise and so on too")
+    sub.add_argument("--votes", type=_positive, default=1, help="passes to average (default: 1)")
+    add_checkpoint(sub)
+
+    sub = command("train", _train, "Train or resume. Override settings with --config.KEY=VALUE.")
+    sub.add_argument("--config", required=True, help="a config file, or a name such as 4gh600")
+    sub.add_argument("--workdir", help="the run folder (default: runs/<config name>)")
+    sub.add_argument("--multihost", action="store_true", help="detect a Slurm job or TPU pod")
+    sub.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0 yourself")
+    sub.add_argument("--processes", type=_positive, help="with --coordinator: how many there are")
+    sub.add_argument("--process-id", type=int, help="with --coordinator: which one this is")
+
+    sub = command("evaluate", _evaluate, "Score a model; print a table, write JSON and a plot.")
+    source = sub.add_mutually_exclusive_group(required=True)
+    source.add_argument("--workdir", help="a run folder")
+    source.add_argument("--model", help="'human', 'aerial' or an exported .npz")
+    sub.add_argument("--out", type=Path, help="the folder for the results (default: the run's)")
+    add_test_data(sub)
+    add_checkpoint(sub)
+
+    sub = command("study", _study, "Regenerate a table or figure of the papers.")
+    studies = ("compare", "heads", "attention", "errors", "curves", "coefficients", "sweep")
+    sub.add_argument("study", choices=studies)
+    sub.add_argument("runs", nargs="+", help="run folders; for 'sweep', the name of a sweep")
+    sub.add_argument("--out", type=Path, required=True, help="the folder for the results")
+    sub.add_argument("--config", help="for 'sweep': the config to vary, with --config.KEY=VALUE")
+    sub.add_argument("--seeds", type=_positive, default=1, help="for 'sweep': runs per variant")
+    sub.add_argument("--point", type=int, default=0, help="for 'attention' and 'coefficients'")
+    add_test_data(sub)
+    add_checkpoint(sub)
+
+    sub = command("import-torch", _import_torch, "Turn the authors' .pt state dict into a run.")
+    sub.add_argument("file", type=Path)
+    sub.add_argument("--workdir", required=True, help="the run folder to create")
+
+    sub = command("export", _export, "Write a run's weights as one small .npz file.")
+    sub.add_argument("--workdir", required=True, help="a run folder")
+    sub.add_argument("--out", type=Path, required=True, help="the .npz file to write")
+    add_checkpoint(sub)
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and not getattr(args, "config", None):
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    args.overrides = overrides
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    try:
+        runtime.cache_compilations()
+        args.run(args)
+    except GaussJaxError as error:
+        print(f"gauss-jax: {error}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

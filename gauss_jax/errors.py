@@ -1,0 +1,30 @@
+"""The package's one exception type."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class GaussJaxError(Exception):
+    """A refusal. The message names the file or setting, and the cause."""
+
+
+@contextmanager
+def reading(path: object, kind: str) -> Iterator[None]:
+    """Turn whatever a parser raises on a bad file into a refusal that names the file."""
+    try:
+        yield
+    except GaussJaxError:
+        raise
+    except Exception as error:  # Third-party parsers raise nearly every type on damaged input.
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise GaussJaxError(f"{path}: cannot be read as {kind}: {cause}") from error
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def choose(setting: str, value: object, allowed: tuple[object, ...]) -> None:
+    """Refuse a value that is not one of a setting's choices."""
+    if value not in allowed:
+        raise GaussJaxError(f"{setting} is {value!r}; choose from {', '.join(map(str, allowed))}")

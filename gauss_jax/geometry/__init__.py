@@ -1,0 +1,1 @@
+"""NumPy and SciPy helpers for points and meshes."""

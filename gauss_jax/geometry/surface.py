@@ -1,0 +1,90 @@
+"""Areas, normals, samples and geodesic distances of surfaces."""
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+from scipy.spatial import KDTree
+
+from gauss_jax.geometry.points import spatial_order, systematic_sample, unit
+from gauss_jax.geometry.shape import Shape
+
+
+def area_vectors(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Each face's normal, as long as its area."""
+    first = vertices[faces[:, 0]]
+    return np.cross(vertices[faces[:, 1]] - first, vertices[faces[:, 2]] - first) / 2
+
+
+def face_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(area_vectors(vertices, faces), axis=1)
+
+
+def vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    corners = np.repeat(area_vectors(vertices, faces), 3, axis=0)
+    sums = [np.bincount(faces.ravel(), corners[:, axis], len(vertices)) for axis in range(3)]
+    return unit(np.stack(sums, axis=1))
+
+
+def directed_edges(faces: np.ndarray) -> np.ndarray:
+    return np.stack([faces.ravel(), faces[:, [1, 2, 0]].ravel()], axis=1)
+
+
+def outward_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
+    """The faces wound so that normals point outwards; None if their winding is inconsistent."""
+    edges = np.sort(directed_edges(faces) @ np.array([len(vertices), 1]))
+    if np.mean(edges[1:] == edges[:-1]) > 0.002:  # Neighbours run along an edge in opposite ways.
+        return None
+    volume = np.vdot(area_vectors(vertices, faces), vertices[faces[:, 0]] - vertices.mean(0))
+    return faces if volume >= 0 else faces[:, ::-1]
+
+
+def sample_surface(
+    vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator
+) -> csr_array:
+    """The matrix that interpolates vertex values at `count` points spread evenly by area."""
+    areas = face_areas(vertices, faces)
+    candidates = np.arange(len(faces))
+    if len(faces) > 32 * count:  # Ordering every face of a large scan would be the main cost.
+        candidates = rng.choice(len(faces), 32 * count, p=areas / areas.sum())
+        areas = np.ones(len(faces))
+    order = candidates[spatial_order(vertices[faces[candidates]].mean(1))]
+    corners = faces[order[systematic_sample(areas[order], count, rng.random())]]
+    weights = rng.dirichlet(np.ones(3), count)
+    rows = np.repeat(np.arange(count), 3)
+    return csr_array((weights.ravel(), (rows, corners.ravel())), (count, len(vertices)))
+
+
+def edge_graph(shape: Shape, neighbours: int = 8) -> csr_array:
+    """Edge lengths of a mesh, or of the nearest-neighbour graph of a cloud."""
+    vertices, count = shape.vertices, len(shape.vertices)
+    if shape.faces is None:
+        ends = KDTree(vertices).query(vertices, min(neighbours + 1, count))[1]
+        edges = np.stack([np.repeat(np.arange(count), ends.shape[1]), ends.ravel()], axis=1)
+    else:
+        edges = directed_edges(shape.faces)
+    starts, ends = np.divmod(np.unique(np.sort(edges, axis=1) @ np.array([count, 1])), count)
+    lengths = np.linalg.norm(vertices[starts] - vertices[ends], axis=1)
+    return csr_array((np.maximum(lengths, 1e-30), (starts, ends)), (count, count))
+
+
+def geodesics(graph: csr_array, sources: np.ndarray, limit: float = np.inf) -> np.ndarray:
+    """Dijkstra distances, (sources, vertices); infinite between components or past `limit`."""
+    return csgraph.dijkstra(graph, directed=False, indices=sources, limit=limit)
+
+
+def geodesic_diameter(graph: csr_array) -> float:
+    """The largest finite distance, exactly, without computing all pairs.
+
+    A search from s bounds the eccentricity of each vertex v by d(s, v) + eccentricity(s);
+    searching ends when no bound exceeds the largest distance found.
+    """
+    bounds, diameter = np.where((graph + graph.T).sum(0) > 0, np.inf, 0), 0.0
+    reach = np.zeros(graph.shape[0])
+    while bounds.max() > diameter:
+        # Far vertices raise the diameter; central ones tighten the bounds.
+        central = np.where(bounds > diameter, reach, np.inf).argmin()
+        for distances in geodesics(graph, np.array([bounds.argmax(), central])):
+            known = np.where(np.isfinite(distances), distances, 0)
+            diameter = max(diameter, known.max())
+            bounds = np.minimum(bounds, distances + known.max())
+            reach = np.maximum(reach, known)
+    return float(diameter)

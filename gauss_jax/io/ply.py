@@ -1,0 +1,55 @@
+"""PLY files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from plyfile import PlyData, PlyElement, PlyElementParseError
+
+from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.geometry.shape import Shape, triangulate
+
+FACE_LISTS = ("vertex_indices", "vertex_index")
+
+
+def read_ply(path: Path) -> PlyData:
+    with reading(path, "PLY"):
+        with path.open("rb") as file:
+            header = file.read(1 << 20).partition(b"end_header")[0]
+        declared = sum(map(int, re.findall(rb"element\s+\S+\s+\+?(\d+)", header)))
+        if declared > path.stat().st_size:  # The reader would allocate for them first.
+            raise GaussJaxError(f"{path}: is truncated; its header announces {declared} elements")
+        try:  # Binary triangles are mapped at once; other polygons are parsed one by one.
+            return PlyData.read(path, known_list_len={"face": dict.fromkeys(FACE_LISTS, 3)})
+        except PlyElementParseError:
+            return PlyData.read(path)
+
+
+def ply_columns(ply: PlyData, names: tuple[str, ...], path: Path) -> np.ndarray:
+    if "vertex" not in ply or any(name not in ply["vertex"] for name in names):
+        raise GaussJaxError(f"{path}: has no vertex properties {', '.join(names)}")
+    return np.stack([ply["vertex"][name] for name in names], axis=1)
+
+
+def ply_faces(ply: PlyData) -> np.ndarray | None:
+    lists = [ply["face"][name] for name in FACE_LISTS if "face" in ply and name in ply["face"]]
+    if not lists or len(lists[0]) == 0:
+        return None
+    if lists[0].ndim == 2:
+        return np.array(lists[0])
+    return triangulate(np.concatenate(lists[0]), np.fromiter(map(len, lists[0]), int))
+
+
+def write_ply(path: Path, shape: Shape, **columns: np.ndarray) -> None:
+    """Binary, with float64 coordinates and any further per-vertex columns."""
+    columns = dict(zip("xyz", shape.vertices.T, strict=True)) | columns
+    vertices = np.rec.fromarrays(list(columns.values()), names=list(columns))
+    elements = [PlyElement.describe(vertices, "vertex")]
+    faces = np.zeros(0 if shape.faces is None else len(shape.faces), [("n", "u1"), ("v", "<i4", 3)])
+    header = PlyData(elements, byte_order="<").header
+    if shape.faces is not None:  # plyfile writes lists one row at a time, which takes minutes.
+        faces["n"], faces["v"] = 3, shape.faces
+        declaration = f"element face {len(faces)}\nproperty list uchar int vertex_indices\n"
+        header = header.replace("end_header", declaration + "end_header")
+    with path.open("wb") as file:
+        file.writelines([header.encode() + b"\n", vertices.tobytes(), faces.tobytes()])

@@ -1,0 +1,130 @@
+"""Read a shape from any supported file, with its vertices in the file's own order."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.geometry.shape import Shape, checked_shape
+from gauss_jax.io import ply, tables
+from gauss_jax.io.text_meshes import Arrays, read_obj, read_off
+
+VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
+FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
+
+
+def _read_ply(path: Path) -> Arrays:
+    data = ply.read_ply(path)
+    return ply.ply_columns(data, ("x", "y", "z"), path), ply.ply_faces(data)
+
+
+def _read_table(path: Path) -> Arrays:
+    layout = tables.find_layout(path, 3)
+    columns = tables.coordinate_columns(path, layout)
+    return np.concatenate(list(tables.read_columns(path, layout, columns))), None
+
+
+def _read_stl(path: Path) -> Arrays:
+    """STL repeats shared corners; vertices are numbered in order of first appearance."""
+    import trimesh
+
+    corners = trimesh.load_mesh(path, "stl", process=False).triangles.reshape(-1, 3)
+    _, first, inverse = np.unique(corners, axis=0, return_index=True, return_inverse=True)
+    return corners[np.sort(first)], np.argsort(np.argsort(first))[inverse].reshape(-1, 3)
+
+
+def _read_glb(path: Path) -> Arrays:
+    import trimesh
+
+    with path.open("rb") as file:  # From a stream, the loader follows no links to other files.
+        scene = trimesh.load_scene(file, "glb", resolver={}, process=False, skip_materials=True)
+    geometry = scene.to_geometry()
+    return geometry.vertices, getattr(geometry, "faces", None)
+
+
+def _named(path: Path, arrays: dict[str, Any]) -> Arrays:
+    arrays = {name.lower(): np.asarray(a) for name, a in arrays.items() if name[0] != "_"}
+    faces = next((arrays.pop(name) for name in FACE_NAMES if name in arrays), None)
+    if {"x", "y", "z"} <= arrays.keys():
+        return np.stack([arrays[axis].ravel() for axis in "xyz"], axis=1), faces
+    named = [arrays[name] for name in VERTEX_NAMES if name in arrays][:1]
+    candidates = named or [a for a in arrays.values() if a.ndim > 1 and 3 in a.shape]
+    if len(candidates) != 1:
+        raise GaussJaxError(
+            f"{path}: cannot tell which array holds the points among {sorted(arrays)}; "
+            "name it 'vertices'"
+        )
+    return candidates[0], faces
+
+
+def _read_numpy(path: Path) -> Arrays:
+    stored = np.load(path, mmap_mode="r")  # Mapping checks the header against the file's size.
+    if isinstance(stored, np.ndarray):
+        return stored, None
+    with stored:
+        return _named(path, dict(stored))
+
+
+def _read_mat(path: Path) -> Arrays:
+    from scipy.io import loadmat
+
+    arrays = loadmat(path, simplify_cells=True)
+    for struct in [value for value in arrays.values() if isinstance(value, dict)]:
+        arrays |= struct
+    vertices, faces = _named(path, arrays)
+    # MATLAB counts from 1, but a file saved from Python may not.
+    return vertices, faces if faces is None or faces.min() == 0 else faces.astype(np.int64) - 1
+
+
+READERS: dict[str, Callable[[Path], Arrays]] = {
+    ".obj": read_obj,
+    ".off": read_off,
+    ".ply": _read_ply,
+    ".stl": _read_stl,
+    ".glb": _read_glb,
+    ".npy": _read_numpy,
+    ".npz": _read_numpy,
+    ".mat": _read_mat,
+} | dict.fromkeys((".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc"), _read_table)
+SHAPE_SUFFIXES = tuple(READERS)
+
+
+def check_file(path: Path, suffixes: Collection[str]) -> None:
+    if not path.is_file():
+        raise GaussJaxError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
+    if path.suffix.lower() not in suffixes:
+        raise GaussJaxError(f"{path}: has an unsupported extension; use {', '.join(suffixes)}")
+    if path.stat().st_size == 0:
+        raise GaussJaxError(f"{path}: is empty")
+
+
+def read_arrays(path: Path) -> Arrays:
+    """Vertices and faces as the file holds them, unchecked."""
+    check_file(path, READERS)
+    with reading(path, path.suffix[1:].upper()):
+        return READERS[path.suffix.lower()](path)
+
+
+def read_shape(path: str | os.PathLike[str]) -> Shape:
+    vertices, faces = read_arrays(Path(path))
+    if vertices.ndim == 2:  # Arrays may be stored as 3 × n, or carry normals and colours.
+        vertices = vertices.T if len(vertices) == 3 and vertices.shape[1] > 12 else vertices[:, :3]
+    return checked_shape(vertices, faces, path)
+
+
+def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Sorted, without the hidden twins that macOS leaves beside files."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() in suffixes and path.is_file() and not path.name.startswith(".")
+    )
+
+
+def shape_files(folder: Path) -> list[Path]:
+    """A `.txt` or `.csv` beside other shape files is taken for notes or labels, and left out."""
+    files = files_in(folder, READERS)
+    return [path for path in files if path.suffix.lower() not in (".txt", ".csv")] or files

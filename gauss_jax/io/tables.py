@@ -1,0 +1,115 @@
+"""Tables of numbers in text files, as scanners, spreadsheets and people write them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError, reading
+
+PREVIEW_LINES = 200
+CHUNK_ROWS = 1_000_000
+
+
+class Layout(NamedTuple):
+    separator: str | None  # None is any run of white space.
+    decimal: str
+    skipped: int  # Lines before the first row.
+    names: list[str]  # Lower case; empty without a header.
+    columns: int
+    declared_rows: int | None  # From a count line, as in PTS files.
+
+
+def _fields(line: str, separator: str | None) -> list[str]:
+    fields = line.split() if separator is None else next(csv.reader([line], delimiter=separator), [])
+    fields = [field.strip().strip('"') for field in fields]
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
+def _is_number(field: str, decimal: str) -> bool:
+    try:
+        float(field.replace(decimal, "."))
+    except ValueError:
+        return False
+    return True
+
+
+def find_layout(path: Path, least_columns: int) -> Layout:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [line.strip("\r\n") for line in itertools.islice(file, PREVIEW_LINES)]
+    for number, line in enumerate(lines):
+        # A comma is a decimal mark only where something else separates the columns.
+        for separator, decimal in ((";", ","), ("\t", ","), (None, ","), (",", "."), ("|", ".")):
+            fields = _fields(line, separator)
+            numbers = sum(_is_number(f, decimal) and not f.endswith(",") for f in fields)
+            if numbers < least_columns or line.lstrip().startswith(("#", "//")):
+                continue
+            has_commas = any("," in later.partition("#")[0] for later in lines[number:])
+            if separator is None and len(fields) != numbers and has_commas:
+                continue
+            above = [text for text in lines[:number] if text.strip(" \t,;")]
+            header = above[-1].lstrip("#/ ").lower() if above else ""
+            names = _fields(re.sub(r"\s*[(\[].*?[)\]]", "", header), separator)
+            return Layout(
+                separator,
+                decimal if has_commas else ".",
+                number,
+                names if len(names) == len(fields) else [],
+                len(fields),
+                int(header) if header.strip().isdigit() and "#" not in above[-1] else None,
+            )
+    cause = "is empty" if not "".join(lines).strip() else "has no row of numbers near its start"
+    raise GaussJaxError(f"{path}: {cause}; at least {least_columns} numbers to a row are needed")
+
+
+def read_columns(path: Path, layout: Layout, columns: list[int]) -> Iterator[np.ndarray]:
+    """The given columns, a million rows at a time."""
+    import pandas as pd
+
+    rows = 0
+    with (
+        reading(path, "a table of numbers"),
+        pd.read_csv(
+            path,
+            sep=layout.separator or r"\s+",
+            decimal=layout.decimal,
+            header=None,
+            skiprows=layout.skipped,
+            usecols=columns,
+            index_col=False,
+            dtype=np.float64,
+            comment="#",
+            skipinitialspace=True,
+            encoding="utf-8-sig",
+            encoding_errors="replace",
+            chunksize=CHUNK_ROWS,
+        ) as chunks,
+    ):
+        for chunk in chunks:
+            table = chunk[columns].dropna(how="all").to_numpy()
+            if not np.isfinite(table).all():
+                bad = np.argmin(np.isfinite(table).all(1))
+                raise GaussJaxError(
+                    f"{path}: data row {rows + bad + 1} has a NaN, infinite or missing value"
+                )
+            rows += len(table)
+            yield table
+    if layout.declared_rows not in (None, rows):
+        raise GaussJaxError(f"{path}: announces {layout.declared_rows} rows but holds {rows}")
+
+
+def coordinate_columns(path: Path, layout: Layout) -> list[int]:
+    """The columns named x, y and z, or else the first three after any row numbers."""
+    if set("xyz") <= set(layout.names):
+        return [layout.names.index(axis) for axis in "xyz"]
+    if layout.columns > 3:
+        first = next(read_columns(path, layout, [0]))[:, 0]
+        if len(first) > 3 and first[0] in (0, 1) and (np.diff(first) == 1).all():
+            return [1, 2, 3]
+    return [0, 1, 2]

@@ -1,0 +1,1 @@
+"""Flax layers and their maths. Nothing here knows a file or a task."""

@@ -1,0 +1,60 @@
+"""Gaussian heads: attention weights from distances alone.
+
+With d the distance between two points, a head's kernel is G = exp(−d² / 2σ²). The paper uses G
+as a logit (`exponentiated_attention`); the ready-to-use matcher uses it as the weight itself
+(`normalised`).
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gauss_jax.layers.attention import product
+
+
+def gaussian_kernel(
+    queries: Float[Array, "n dims"],
+    keys: Float[Array, "m dims"],
+    sigmas: Float[Array, "*heads"],
+    city_block: bool = False,
+) -> Float[Array, "*heads n m"]:
+    # One axis at a time: XLA fuses this, and it has no cancellation for near points.
+    offsets = [queries[:, axis, None] - keys[:, axis] for axis in range(queries.shape[1])]
+    squared = sum(map(jnp.abs, offsets)) ** 2 if city_block else sum(map(jnp.square, offsets))
+    # The floor keeps results out of the subnormal range, and rows of far points summing above 0.
+    return jnp.exp(jnp.maximum(squared * (-0.5 / sigmas[..., None, None] ** 2), -60.0))
+
+
+def normalised(kernel: Float[Array, "*heads n m"]) -> Float[Array, "*heads n m"]:
+    return kernel / kernel.sum(-1, keepdims=True)
+
+
+def exponentiated_attention(
+    excess: Float[Array, "*heads n m"],
+    own_values: Float[Array, "*heads m width"],
+    all_values: Float[Array, "*heads rows width"],
+) -> Float[Array, "*heads n width"]:
+    """Softmax attention whose logits are zero outside the query's own shape.
+
+    Every row then has weight 1, and the m rows of the own shape `excess = expm1(logit)` more.
+    So the output is `(excess·V + ΣV) / (excess·1 + rows)`, with half the products and no max.
+    """
+    weighted = product(excess, own_values) + all_values.sum(-2, keepdims=True, dtype=jnp.float32)
+    total = excess.sum(-1, keepdims=True) + all_values.shape[-2]
+    return (weighted / total).astype(own_values.dtype)
+
+
+def local_moments(
+    points: Float[Array, "n 3"], kernel: Float[Array, "heads n n"], sigmas: Sequence[float]
+) -> Float[Array, "n features"]:
+    """Each kernel's mean offset, covariance and log mass around each point, in units of σ."""
+    rows, columns = jnp.triu_indices(3)
+    powers = [jnp.ones_like(points[:, :1]), points, points[:, rows] * points[:, columns]]
+    # The covariance is a small difference of large terms, which TF32 or bfloat16 would drown.
+    sums = jnp.matmul(kernel, jnp.concatenate(powers, -1), precision="highest")
+    mass, mean, second = sums[..., :1], sums[..., 1:4] / sums[..., :1], sums[..., 4:] / sums[..., :1]
+    scale = jnp.asarray(sigmas)[:, None, None]
+    covariance = (second - mean[..., rows] * mean[..., columns]) / scale**2
+    moments = [2 * (mean - points) / scale, 2 * covariance, jnp.log(mass) / 3]
+    return jnp.concatenate(moments, -1).swapaxes(0, 1).reshape(len(points), -1)

@@ -1,0 +1,68 @@
+"""Gaussian and RoPE heads for unordered points, to use inside any Flax model."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gauss_jax.layers import attention, rope
+from gauss_jax.layers.gaussian import gaussian_kernel, normalised
+from gauss_jax.layers.linear import linear
+
+
+class Neighbourhood(NamedTuple):
+    """The geometry that attention needs. Compute it once and share it between layers."""
+
+    queries: Float[Array, "n 3"]
+    keys: Float[Array, "m 3"]
+    weights: Float[Array, "gaussian_heads n m"]
+
+    @classmethod
+    def of(
+        cls,
+        points: Array,
+        sigmas: Sequence[float] | Array,
+        context: Array | None = None,
+        dtype: Any = jnp.float32,
+    ) -> "Neighbourhood":
+        """One Gaussian head per σ, from `points` to `context` (by default, to themselves)."""
+        keys = points if context is None else context
+        weights = normalised(gaussian_kernel(points, keys, jnp.asarray(sigmas)))
+        return cls(points, keys, weights.astype(dtype))
+
+
+class GaussianAttention(nn.Module):
+    """Gaussian heads whose weights are the normalised kernel, and `dot_heads` with spatial RoPE."""
+
+    dot_heads: int = 0
+    head_width: int = 32
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        features: Float[Array, "n width"],
+        neighbourhood: Neighbourhood,
+        context: Float[Array, "m context_width"] | None = None,
+    ) -> Float[Array, "n width"]:
+        context = features if context is None else context
+
+        def project(name: str, source: Array, heads: int) -> Array:
+            layer = linear(heads * self.head_width, name, self.dtype, bias=False)
+            return attention.split_heads(layer(source), self.head_width)
+
+        def placed(name: str, source: Array, points: Array) -> Array:
+            angles = rope.spatial_angles(points, self.head_width)
+            return rope.rotate(project(name, source, self.dot_heads), angles)
+
+        values = project("value", context, len(neighbourhood.weights))
+        heads = [neighbourhood.weights.astype(self.dtype) @ values]
+        if self.dot_heads:
+            queries = placed("query", features, neighbourhood.queries) * self.head_width**-0.5
+            logits = attention.dot_logits(queries, placed("key", context, neighbourhood.keys))
+            values = project("dot_value", context, self.dot_heads)
+            heads.append(attention.softmax_attention(logits, values))
+        merged = attention.merge_heads(jnp.concatenate(heads))
+        return linear(features.shape[-1], "output", self.dtype, bias=False)(merged)

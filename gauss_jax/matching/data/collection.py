@@ -1,0 +1,88 @@
+"""Sets of shapes with known correspondence, for evaluation and for training on one's own shapes."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.geometry.shape import Shape, checked_shape
+from gauss_jax.io.shapes import read_arrays, read_shape, shape_files
+from gauss_jax.matching.data.body import load_body, skin
+from gauss_jax.matching.data.poses import draw_bodies
+from gauss_jax.training.task import random_stream
+
+
+class Member(NamedTuple):
+    name: str
+    shape: Shape
+    marks: np.ndarray  # marks[k] is this shape's vertex for point k of a common template.
+
+
+def stacked_members(vertices: np.ndarray, faces: np.ndarray | None, name: object) -> list[Member]:
+    """Shapes whose vertex i matches vertex i."""
+    if vertices.ndim != 3 or len(vertices) < 2:
+        raise GaussJaxError(f"{name}: has shape {vertices.shape}; (shapes, points, 3) is needed")
+    return [
+        Member(str(index), checked_shape(points, faces, name), np.arange(len(points)))
+        for index, points in enumerate(vertices)
+    ]
+
+
+def generated_members(purpose: str, count: int, coarse: bool = True) -> list[Member]:
+    """Bodies from a random stream that training never draws from."""
+    body = load_body(coarse)
+    vertices = skin(body, *draw_bodies(random_stream(0, purpose), count))
+    return stacked_members(vertices, body.faces, purpose)
+
+
+def read_collection(path: str | os.PathLike[str]) -> list[Member]:
+    """One file of stacked shapes, or a folder of shapes."""
+    path = Path(path)
+    if not path.is_dir():
+        return stacked_members(*read_arrays(path), path)
+    files = shape_files(path)
+    # FAUST's sampled clouds come with the registered meshes, which carry the ground truth.
+    files = sorted(path.glob("registrations*.npz")) or files
+    if len(files) == 1 and files[0].suffix.lower() in (".mat", ".npz", ".npy"):
+        return read_collection(files[0])
+    if len(files) < 2 and (path / "off").is_dir():
+        files = shape_files(path / "off")
+    if len(files) < 2:
+        raise GaussJaxError(f"{path}: needs at least two shape files, but holds {len(files)}")
+    tables = {file.stem: file for file in path.rglob("*") if file.suffix.lower() == ".vts"}
+    members = [_read_member(file, tables) for file in files]
+    for file, member in zip(files, members, strict=True):
+        if len(member.marks) != len(members[0].marks):
+            raise GaussJaxError(
+                f"{file}: has {len(member.marks)} corresponding points, but {files[0].name} has "
+                f"{len(members[0].marks)}; shapes need the same vertices in the same order, or "
+                "a .vts file each"
+            )
+    return members
+
+
+def _read_member(file: Path, tables: dict[str, Path]) -> Member:
+    shape, source = read_shape(file), tables.get(file.stem, file)
+    marks = np.arange(len(shape.vertices))
+    with reading(source, "a table of corresponding vertices"):
+        if source != file:
+            marks = np.loadtxt(source, usecols=0, ndmin=1, encoding="utf-8-sig").astype(int) - 1
+        elif tables:
+            raise GaussJaxError(f"{file}: has no .vts file, though other shapes beside it do")
+        elif file.suffix.lower() == ".npz":
+            with np.load(file) as stored:
+                marks = stored.get("smpl_matches", marks).astype(int)
+        if marks.min() < 0 or marks.max() >= len(shape.vertices):
+            raise GaussJaxError(
+                f"{source}: names a vertex outside 1 to {len(shape.vertices)}; .vts files count from 1"
+            )
+    return Member(file.stem, shape, marks)
+
+
+def split_held_out(members: list[Member]) -> tuple[list[Member], list[Member]]:
+    """Training and validation shapes. The split depends on neither the seed nor the location."""
+    order = random_stream(0, "split").permutation(len(members))
+    held = max(len(members) // 8, 2 if len(members) > 4 else 1)
+    return [members[i] for i in sorted(order[held:])], [members[i] for i in sorted(order[:held])]

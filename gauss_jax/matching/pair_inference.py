@@ -1,0 +1,75 @@
+"""Running a trained network of the paper's architecture."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+from scipy.spatial import KDTree
+
+from gauss_jax.errors import choose
+from gauss_jax.geometry.points import centre_by_density, nearest
+from gauss_jax.geometry.shape import checked_points
+from gauss_jax.matching.data.pairs import SURREAL_SCALE
+from gauss_jax.matching.pair_model import PairTransformer
+from gauss_jax.training.task import Variables
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(model: PairTransformer, variables: Variables, x: Any, y: Any, masked: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return model.apply(variables, x, y, masked)
+
+
+class PairNetwork:
+    """The paper's network with its weights."""
+
+    def __init__(self, config: ConfigDict, variables: Variables) -> None:
+        self.config = config
+        self.model = PairTransformer(**config.model.to_dict())
+        self.variables = jax.device_put(variables)
+
+    def remap(self, x: Any, y: Any, masked_head: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """X̂ and Ŷ for one pair, with no preprocessing. `masked_head` counts from 0."""
+        x, y = (checked_points(p, name).astype(np.float32) for p, name in ((x, "x"), (y, "y")))
+        heads = np.arange(self.model.heads)
+        choose("masked_head", masked_head, (None, *heads.tolist()))
+        masked = None if masked_head is None else heads == masked_head
+        output = np.array(_apply(self.model, self.variables, x, y, masked))
+        return output[: len(x)], output[len(x) + 1 :]
+
+    def remap_in_parts(
+        self, x: np.ndarray, y: np.ndarray, masked_head: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """RoPE ties the network to its training size, so larger shapes are dealt into parts."""
+        size = self.config.data.points
+        parts = -(-max(len(x), len(y)) // size)
+        if len(x) == len(y) <= size:
+            return self.remap(x, y, masked_head)
+        rng = np.random.default_rng(0)
+        dealt = [np.resize(rng.permutation(len(points)), (parts, size)) for points in (x, y)]
+        x_hat, y_hat = np.empty_like(x), np.empty_like(y)
+        for x_rows, y_rows in zip(*dealt, strict=True):
+            x_hat[x_rows], y_hat[y_rows] = self.remap(x[x_rows], y[y_rows], masked_head)
+        return x_hat, y_hat
+
+    def protocol_map(self, a: np.ndarray, b: np.ndarray, masked_head: int | None = None) -> np.ndarray:
+        """The authors' map from a to b, both in metres."""
+        x, y = centre_by_density(a * SURREAL_SCALE), centre_by_density(b * SURREAL_SCALE)
+        x_hat, y_hat = self.remap_in_parts(x, y, masked_head)
+        return nearest(x_hat, y) if chamfer(x_hat, y) < chamfer(y_hat, x) else nearest(x, y_hat)
+
+    def last_attention(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The last layer's attention weights, (heads, rows, rows)."""
+        return np.asarray(_last_attention(self.model, self.variables, x, y))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _last_attention(model: PairTransformer, variables: Variables, x: Any, y: Any) -> Any:
+    _, sown = model.apply(variables, x, y, mutable="intermediates")
+    return sown["intermediates"]["last_attention"][0]
+
+
+def chamfer(first: np.ndarray, second: np.ndarray) -> float:
+    return KDTree(second).query(first)[0].mean() + KDTree(first).query(second)[0].mean()

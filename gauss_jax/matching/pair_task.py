@@ -1,0 +1,47 @@
+"""Training the paper's network."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from gauss_jax.matching.data.pairs import pair_batch, shape_source
+from gauss_jax.matching.pair_inference import PairNetwork
+from gauss_jax.matching.pair_model import PairTransformer, pair_loss
+from gauss_jax.matching.scoring import Ruler, paper_pairs
+from gauss_jax.training.task import Batch, Examples, Task, Variables, compute_dtype
+
+CPU_POINTS_PER_PASS = 1000  # One full-size pair, which needs about 1 GB.
+
+
+def build_task(config: ConfigDict) -> Task:
+    model = PairTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
+    source, pairs = shape_source(config), config.train.batch_size // 2
+    rulers = [Ruler(member.shape) for member in source.held_out]
+
+    def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
+        def one(pair: Batch) -> Array:
+            output = jnp.asarray(model.apply(variables, pair["x"], pair["y"]))
+            return pair_loss(output, pair["x_target"], pair["y_target"], pairs)
+
+        return jax.vmap(one)(examples.batch).sum(where=examples.mask), {}
+
+    def validate(variables: Variables) -> float:
+        network, errors = PairNetwork(config, variables), []
+        for first, second in paper_pairs(len(rulers), config.data.validation_pairs):
+            a, b = (source.held_out[index].shape.vertices for index in (first, second))
+            errors.append(rulers[second].errors(network.protocol_map(a, b), np.arange(len(a))))
+        return float(np.mean(errors))
+
+    return Task(
+        init=lambda key: dict(model.init(key, jnp.zeros((2, 3)), jnp.zeros((2, 3)))),
+        batch=lambda step: pair_batch(config, source, step),
+        loss=loss,
+        validate=validate,
+        examples=pairs,
+        steps_per_epoch=source.shapes_per_epoch // config.train.batch_size,
+        data_name=source.name,
+        cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // config.data.points),
+        watch=lambda params: {"sigma": params["sigmas"]} if model.sigmas else {},
+    )

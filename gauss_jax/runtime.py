@@ -1,0 +1,31 @@
+"""Process-wide set-up for the commands. Importing the library changes none of this."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
+
+def cache_folder() -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("GAUSS_JAX_CACHE") or Path(root) / "gauss-jax")
+
+
+def cache_compilations() -> None:
+    """JAX keys each entry by the program, the device and its own version."""
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def keep_freed_memory() -> None:
+    """XLA's CPU backend allocates its scratch space on every call. By default glibc returns that
+    to the system each time, and faulting it in again costs a sixth of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
+            mallopt(option, value)

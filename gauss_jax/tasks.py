@@ -1,0 +1,70 @@
+"""From a config to its task. Each task's code loads only when it is asked for."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gauss_jax.errors import GaussJaxError, choose, first_line
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from gauss_jax.training.task import Task
+
+TASK_MODULES = {
+    "pair_matching": "gauss_jax.matching.pair_task",
+    "template_matching": "gauss_jax.matching.template_task",
+    "segmentation": "gauss_jax.segmentation.task",
+}
+
+
+def config_file(name: str) -> Path:
+    """A config's file, given its path or the name of one that comes with the package."""
+    if Path(name).is_file():
+        return Path(name)
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    known = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    bare = name.removeprefix("configs/").removesuffix(".py")
+    if bare not in known:
+        raise GaussJaxError(f"{name}: no such config file; built in are {', '.join(known)}")
+    return known[bare]
+
+
+def load_config(name: str, *overrides: str) -> "ConfigDict":
+    """A config with overrides applied, each of the form `--config.KEY=VALUE`."""
+    from absl import flags
+    from ml_collections import config_flags
+
+    path = config_file(name)
+    argv, values = ["train", f"--config={path}", *overrides], flags.FlagValues()
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    try:
+        unused = values(argv)[1:]
+        config = values.config
+    except Exception as error:  # A config is the user's own Python, and may raise anything.
+        raise GaussJaxError(f"{path}: {first_line(error)}") from error
+    if unused:
+        raise GaussJaxError(f"unexpected argument {unused[0]}; use --config.KEY=VALUE")
+    return config
+
+
+def build_task(config: "ConfigDict") -> "Task":
+    from gauss_jax.training.config import check_training
+
+    choose("task", config.task, tuple(TASK_MODULES))
+    check_training(config)
+    return importlib.import_module(TASK_MODULES[config.task]).build_task(config)
+
+
+def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
+    """Train as `config` says, or resume the run that is in `workdir`."""
+    from gauss_jax.training import loop
+    from gauss_jax.training.runs import work_path
+
+    try:
+        loop.train(config, build_task(config), work_path(workdir))
+    except OSError as error:
+        cause = error.strerror or first_line(error)
+        raise GaussJaxError(f"{error.filename or workdir}: {cause}") from error

@@ -1,0 +1,1 @@
+"""The trainer and its run folders. Nothing here knows a task."""

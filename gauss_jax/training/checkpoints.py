@@ -1,0 +1,107 @@
+"""Checkpoint folders. This is the only module that touches Orbax."""
+
+import itertools
+import logging
+import zlib
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+from orbax.checkpoint import v1 as orbax
+
+from gauss_jax.errors import GaussJaxError, first_line
+from gauss_jax.training.stored import FORMAT_VERSION, NewerFormatError, check_version
+
+log = logging.getLogger(__name__)
+
+Parts = dict[str, dict[str, np.ndarray]]  # "weights" and "optimizer", each flat.
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    parts: Parts
+    record: dict[str, Any]
+
+
+def saved_steps(folder: epath.Path) -> list[int]:
+    """Newest first. Orbax gives a checkpoint its plain number only once it is complete."""
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    return sorted((int(name) for name in names if name.isdigit()), reverse=True)
+
+
+def load_newest(folder: epath.Path, parts: tuple[str, ...]) -> Checkpoint | None:
+    """The newest checkpoint that is whole; None if nothing was ever saved."""
+    steps = saved_steps(folder)
+    for step in steps:
+        try:
+            return _load(folder / str(step), step, parts)
+        except NewerFormatError:
+            raise
+        except Exception as error:  # Orbax and TensorStore report damage under many types.
+            cause = f"{folder / str(step)}: damaged checkpoint ({first_line(error)})"
+            if step == steps[-1]:
+                raise GaussJaxError(f"{cause}, and there is no older one") from error
+            log.warning("%s; falling back to the one before", cause)
+    return None
+
+
+def _load(path: epath.Path, step: int, parts: tuple[str, ...]) -> Checkpoint:
+    record = check_version(orbax.load_checkpointables(path, {"record": None})["record"], path)
+    loaded = orbax.load_checkpointables(path, dict.fromkeys(parts))
+    for name in parts:
+        if _checksum(loaded[name]) != record["checksums"][name]:
+            raise ValueError(f"the checksum of its {name} is wrong")
+    return Checkpoint(step, loaded, record)
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> int:
+    checksum = 0
+    for key in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[key]).data, checksum)
+    return checksum
+
+
+def set_aside(folder: epath.Path, after: int) -> None:
+    """Rename damaged checkpoints, so that their steps can be saved again and nothing is deleted."""
+    if jax.process_index() == 0:
+        for step in saved_steps(folder):
+            if step > after:
+                names = (folder / f"damaged-{step}-{count}" for count in itertools.count(1))
+                (folder / str(step)).rename(next(name for name in names if not name.exists()))
+
+
+class Writer:
+    """Saves in the background, and removes old checkpoints once the new one is complete."""
+
+    def __init__(self, folder: epath.Path, keep: int) -> None:
+        self._folder = folder
+        self._checkpointer = orbax.training.Checkpointer(
+            folder,
+            save_decision_policy=orbax.training.save_decision_policies.FixedIntervalPolicy(1),
+            preservation_policy=orbax.training.preservation_policies.LatestN(keep),
+            cleanup_tmp_directories=True,
+        )
+
+    def save(self, step: int, parts: Parts, record: dict[str, Any]) -> None:
+        checksums = {name: _checksum(arrays) for name, arrays in parts.items()}
+        record = {"format_version": FORMAT_VERSION, **record, "checksums": checksums}
+        self._guarded(self._checkpointer.wait)
+        self._guarded(
+            lambda: self._checkpointer.save_checkpointables_async(
+                step, {**parts, "record": record}, force=True
+            )
+        )
+
+    def close(self) -> None:
+        self._guarded(self._checkpointer.wait)
+        self._checkpointer.close()
+
+    def _guarded(self, action: Any) -> None:
+        try:
+            action()
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise GaussJaxError(
+                f"{self._folder}: cannot save a checkpoint ({first_line(error)}); "
+                "the earlier ones are intact"
+            ) from error

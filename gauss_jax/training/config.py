@@ -1,0 +1,92 @@
+"""Settings that every task has, and their stored form."""
+
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict, config_dict
+
+from gauss_jax.errors import GaussJaxError, choose
+
+# These leave the meaning of a run as it is, so they may change when it resumes.
+FREE_ON_RESUME = frozenset(
+    {
+        "data.path",
+        "data.cache",
+        "train.steps",
+        "train.epochs",
+        "train.log_every",
+        "train.checkpoint_every",
+        "train.validate_every",
+        "train.parallel",
+        "train.micro_batch",
+        "train.init_from",
+        "model.blockwise_above",
+    }
+)
+
+
+def task_config(task: str, **sections: dict[str, Any]) -> ConfigDict:
+    """The common settings with a task's own added, locked so that a misspelt key fails."""
+    config = ConfigDict(
+        {
+            "task": task,
+            "seed": 0,
+            "data": {"path": config_dict.placeholder(str)},
+            "train": {
+                "steps": config_dict.placeholder(int),
+                "epochs": 1,
+                "batch_size": 1,
+                "micro_batch": config_dict.placeholder(int),
+                "log_every": 10,
+                "checkpoint_every": 100,
+                "validate_every": config_dict.placeholder(int),
+                "parallel": "jit",
+                "precision": "float32",
+                "init_from": config_dict.placeholder(str),
+            },
+            "optimizer": {
+                "name": "adam",
+                "learning_rate": 1e-4,
+                "schedule": "constant",
+                "warmup_steps": 0,
+                "decay_steps": config_dict.placeholder(int),
+                "epoch_decay": 1.0,
+                "weight_decay": 0.0,
+            },
+        }
+    )
+    config.update(sections)
+    return config.lock()
+
+
+def check_training(config: ConfigDict) -> None:
+    choose("train.parallel", config.train.parallel, ("jit", "pmap"))
+    choose("train.precision", config.train.precision, ("float32", "tensorfloat32", "bfloat16"))
+    for key, value in config.train.items():
+        if isinstance(value, int) and value < 1:
+            raise GaussJaxError(f"train.{key} is {value}; it must be at least 1")
+    if config.seed < 0:
+        raise GaussJaxError(f"seed is {config.seed}; it must not be negative")
+
+
+def from_stored(stored: dict[str, Any]) -> ConfigDict:
+    """A config from its JSON form, in which tuples became lists."""
+
+    def thaw(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: thaw(item) for key, item in value.items()}
+        return tuple(map(thaw, value)) if isinstance(value, list | tuple) else value
+
+    return ConfigDict(thaw(stored)).lock()
+
+
+def conflicts(stored: ConfigDict, given: ConfigDict) -> list[str]:
+    """The differences that forbid resuming, in words."""
+    if stored.task != given.task:
+        return [f"task was {stored.task!r}, now {given.task!r}"]
+    before, now = (flatten_dict(from_stored(c.to_dict()).to_dict(), sep=".") for c in (stored, given))
+    return [
+        f"{key} was {before.get(key)!r}, now {now.get(key)!r}"
+        for key in sorted((before.keys() | now.keys()) - FREE_ON_RESUME)
+        if before.get(key) != now.get(key)
+    ]

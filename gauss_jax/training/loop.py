@@ -1,0 +1,193 @@
+"""The training loop."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from etils import epath
+from jax.experimental import multihost_utils
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.training.metrics import Reporter
+from gauss_jax.training.optimizer import build_optimizer
+from gauss_jax.training.pretrained import adopt_pretrained
+from gauss_jax.training.step import Launcher, State, to_host
+from gauss_jax.training.task import Task, total_steps
+from gauss_jax.training.workdir import RunFolder, exclusive
+
+log = logging.getLogger(__name__)
+
+
+def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
+    """Train, or resume, to the configured step. A signal saves first, then exits."""
+    optimizer = build_optimizer(config, task)
+    launcher = Launcher(config, task, optimizer)
+    total = total_steps(config, task)
+    with ExitStack() as stack:
+        signals = stack.enter_context(_deferred_signals())
+        stack.enter_context(exclusive(workdir))
+        folder = stack.enter_context(closing(RunFolder(workdir, config, task.data_name)))
+        state, progress = _starting_point(config, task, optimizer, folder)
+        start = int(state.step)
+        if start >= total:
+            log.info("%s has already reached step %d.", workdir, start)
+            return
+        log.info("Training on %s, in %s.", task.data_name, workdir)
+        log.info(
+            "%s parameters on %d × %s; %s step %d of %d.",
+            f"{optax.tree.size(state.variables['params']):,}",
+            jax.device_count(),
+            jax.devices()[0].device_kind,
+            "resuming from" if start else "starting at",
+            start,
+            total,
+        )
+        reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
+        keeper = _Bookkeeper(config, task, folder, reporter, progress)
+        batches = _prefetched(lambda step: launcher.place_batch(task.batch(step)), start, total)
+        stack.enter_context(closing(batches))
+        state = launcher.place_state(state)
+        for step, inputs in enumerate(batches, start + 1):
+            state, loss = launcher.run(state, *inputs)
+            if stop := keeper.after_step(step, state, loss, signals):
+                break
+    if stop:
+        log.warning("Stopped and saved at step %d; the same command resumes.", step)
+        raise SystemExit(128 + stop)
+
+
+def _starting_point(
+    config: ConfigDict, task: Task, optimizer: optax.GradientTransformation, folder: RunFolder
+) -> tuple[State, dict[str, Any]]:
+    def fresh() -> State:
+        # XLA's own generator compiles several times faster than the default one.
+        variables = task.init(jax.random.key(config.seed, impl="rbg"))
+        return State(variables, optimizer.init(variables["params"]), np.int32(0))
+
+    if resumed := folder.take_latest(jax.eval_shape(fresh)):
+        return resumed
+    state = to_host(jax.jit(fresh)())
+    if config.train.init_from:
+        state = state._replace(variables=adopt_pretrained(config, task, state.variables))
+    return state, {"unlogged_losses": [], "epoch_loss": 0.0}
+
+
+class _Bookkeeper:
+    """Reads from the device only at steps that log, validate or save."""
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        task: Task,
+        folder: RunFolder,
+        reporter: Reporter,
+        progress: dict[str, Any],
+    ) -> None:
+        self._settings, self._task = config.train, task
+        self._folder, self._reporter, self._progress = folder, reporter, progress
+        self._total = total_steps(config, task)
+        self._pending: list[jax.Array] = []
+        self._clock, self._timed_steps = time.perf_counter(), 0
+
+    def after_step(self, step: int, state: State, loss: jax.Array, signals: list[int]) -> int:
+        """Returns the signal that all processes agree to stop for, or 0."""
+        jax.block_until_ready(self._pending[-1:])  # Queue one step ahead, no more.
+        self._pending.append(loss)
+        self._timed_steps += 1
+        self._reporter.bar.update()
+
+        def due(period: int) -> bool:
+            return step % period == 0 or step == self._total
+
+        validates = due(self._settings.validate_every or self._task.steps_per_epoch)
+        logs = due(self._settings.log_every)
+        stop = max(signals, default=0)
+        if jax.process_count() > 1:
+            stop = int(multihost_utils.process_allgather(stop).max()) if logs else 0
+        saves = due(self._settings.checkpoint_every) or stop
+        ends_epoch = step % self._task.steps_per_epoch == 0
+        if not (logs or validates or saves or ends_epoch):
+            return 0
+
+        self._read_losses(step)
+        paused = time.perf_counter()
+        values = {}
+        if validates or saves or ends_epoch:
+            state = to_host(state)
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+                raise _diverged("weights", step)
+        if ends_epoch:
+            values["epoch_loss"] = self._progress["epoch_loss"] / self._task.steps_per_epoch
+            self._progress["epoch_loss"] = 0.0
+            self._folder.offer_best("best", state, values["epoch_loss"])
+        if validates:
+            error = multihost_utils.broadcast_one_to_all(self._task.validate(state.variables))
+            values["validation_error"] = float(error)
+            self._folder.offer_best("best_validation", state, float(error))
+        if logs or values:
+            self._log(step, state, values, paused)
+        if saves:
+            self._folder.save_latest(state, jax.tree.map(float, self._progress))
+        self._clock += time.perf_counter() - paused
+        return stop
+
+    def _read_losses(self, step: int) -> None:
+        first = step - len(self._pending) + 1
+        for number, loss in enumerate(map(float, to_host(self._pending)), first):
+            if not np.isfinite(loss):
+                raise _diverged("loss", number)
+            self._progress["unlogged_losses"].append(loss)
+            self._progress["epoch_loss"] += loss
+        self._pending = []
+
+    def _log(self, step: int, state: State, values: dict[str, Any], now: float) -> None:
+        watched = to_host(self._task.watch(state.variables["params"]))
+        row = {
+            "loss": float(np.mean(self._progress["unlogged_losses"])),
+            "seconds_per_step": (now - self._clock) / self._timed_steps,
+            **{name: value.tolist() for name, value in watched.items()},
+        }
+        self._reporter.report(step, row | values)
+        self._progress["unlogged_losses"] = []
+        self._clock, self._timed_steps = now, 0
+
+
+def _diverged(what: str, step: int) -> GaussJaxError:
+    return GaussJaxError(
+        f"non-finite {what} at step {step}; the last good checkpoint is kept. "
+        "Check the data, or lower optimizer.learning_rate"
+    )
+
+
+def _prefetched(make: Callable[[int], Any], start: int, stop: int) -> Generator[Any]:
+    """Yields `make(step)` in order, prepared ahead on threads while the device works."""
+    workers = 1 if jax.default_backend() == "cpu" else min(os.cpu_count() or 1, 12)
+    with ThreadPoolExecutor(workers) as pool:
+        ahead = deque(pool.submit(make, step) for step in range(start, stop)[: workers + 1])
+        for step in range(start + len(ahead), stop + len(ahead)):
+            yield ahead.popleft().result()
+            if step < stop:
+                ahead.append(pool.submit(make, step))
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that the loop can stop between steps."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for kind in (signal.SIGTERM, signal.SIGINT):
+                previous = signal.signal(kind, lambda number, _: received.append(number))
+                stack.callback(signal.signal, kind, previous or signal.SIG_DFL)
+        yield received

@@ -1,0 +1,85 @@
+"""Open a trained model: a run folder, an exported `.npz`, or shipped weights by name."""
+
+import json
+import os
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+from flax.traverse_util import unflatten_dict
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import GaussJaxError, choose, reading
+from gauss_jax.io.output import staged_file
+from gauss_jax.training.config import from_stored
+from gauss_jax.training.stored import FORMAT_VERSION, check_version, flatten
+from gauss_jax.training.task import Variables
+
+CHECKPOINT_KINDS = ("latest", "best", "best_validation")
+SHIPPED = ("human", "aerial")
+
+
+class Run(NamedTuple):
+    config: ConfigDict
+    variables: Variables
+    step: int
+    data_name: str
+    name: str
+
+
+def work_path(workdir: str | os.PathLike[str]) -> epath.Path:
+    """An absolute path, as Orbax needs, that leaves `gs://` addresses alone."""
+    return epath.Path(workdir if "://" in str(workdir) else Path(workdir).expanduser().resolve())
+
+
+def checkpoint_folder(workdir: epath.Path, kind: str) -> epath.Path:
+    return workdir / "checkpoints" / kind
+
+
+def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
+    choose("the checkpoint", checkpoint, CHECKPOINT_KINDS)
+    if source in SHIPPED:
+        path = epath.Path(str(resources.files("gauss_jax.assets") / f"{source}.npz"))
+    else:
+        path = work_path(source)
+    if path.is_file():
+        with reading(path, "exported weights"), path.open("rb") as file, np.load(file) as stored:
+            record = check_version(json.loads(str(stored["record"])), path)
+            weights = {key: stored[key] for key in stored if key != "record"}
+        weights = {k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()}
+        return _run(record, weights, path.stem)
+
+    from gauss_jax.training.checkpoints import load_newest  # Orbax takes a second to import.
+
+    found = load_newest(checkpoint_folder(path, checkpoint), ("weights",))
+    if found is None:
+        cause = f"holds no '{checkpoint}' checkpoint" if path.exists() else "no such run folder"
+        raise GaussJaxError(f"{source}: {cause}")
+    return _run(found.record, found.parts["weights"], path.name)
+
+
+def _run(record: dict[str, Any], weights: dict[str, np.ndarray], name: str) -> Run:
+    variables = unflatten_dict(weights, sep="/")
+    return Run(from_stored(record["config"]), variables, record["step"], record["data"], name)
+
+
+def run_record(config: ConfigDict, step: int, data_name: str) -> dict[str, Any]:
+    settings = config.to_dict()
+    return {"format_version": FORMAT_VERSION, "config": settings, "step": step, "data": data_name}
+
+
+def export_run(run: Run, path: Path) -> None:
+    """One small file for inference and fine-tuning: matrices in float16, and no local paths."""
+    record = run_record(run.config, run.step, run.data_name)
+    record["config"]["data"].update(
+        {key: None for key in ("path", "cache") if key in run.config.data}
+    )
+    record["config"]["train"]["init_from"] = None
+    weights: dict[str, Any] = {
+        key: array.astype(np.float16) if key.endswith("kernel") else array
+        for key, array in flatten(run.variables).items()
+    }
+    with staged_file(path) as staged, staged.open("wb") as file:
+        np.savez_compressed(file, record=json.dumps(record), **weights)

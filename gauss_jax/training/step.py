@@ -1,0 +1,122 @@
+"""One training step, written once per device, and the two launchers that spread it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from gauss_jax.training.task import Batch, Examples, Task, Variables
+
+AXIS = "devices"
+
+
+class State(NamedTuple):
+    variables: Variables
+    optimizer: Any
+    step: Any
+
+
+def device_step(
+    task: Task, optimizer: optax.GradientTransformation, seed: int
+) -> Callable[[State, Batch, Array], tuple[State, Array]]:
+    """The update on one device, whose batch and example numbers are (passes, micro-batch, ...)."""
+
+    def step(state: State, batch: Batch, numbers: Array) -> tuple[State, Array]:
+        params = state.variables["params"]
+        model_state = {name: part for name, part in state.variables.items() if name != "params"}
+        step_key = jax.random.fold_in(jax.random.key(seed), state.step)
+
+        def one_pass(model_state: Variables, inputs: Any) -> tuple[Variables, Any]:
+            batch, numbers = inputs
+            keys = jax.vmap(lambda number: jax.random.fold_in(step_key, number))(numbers)
+            examples = Examples(batch, numbers < task.examples, keys, AXIS)
+            (loss, changed), gradients = jax.value_and_grad(
+                lambda params: task.loss({**model_state, "params": params}, examples), has_aux=True
+            )(params)
+            return {**model_state, **changed}, (loss, gradients)
+
+        def accumulate(carry: Any, inputs: Any) -> tuple[Any, None]:
+            model_state, share = one_pass(carry[0], inputs)
+            return (model_state, optax.tree.add(carry[1], share)), None
+
+        if len(numbers) == 1:
+            only = jax.tree.map(lambda passes: passes[0], (batch, numbers))
+            model_state, total = one_pass(model_state, only)
+        else:
+            start = (model_state, (jnp.zeros(()), optax.tree.zeros_like(params)))
+            (model_state, total), _ = jax.lax.scan(accumulate, start, (batch, numbers))
+        loss, gradients = jax.lax.psum(total, AXIS)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
+        variables = {**model_state, "params": optax.apply_updates(params, updates)}
+        return State(variables, optimizer_state, state.step + 1), loss
+
+    return step
+
+
+class Launcher:
+    """Divides a batch among devices and passes, and runs the step on all devices."""
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        task: Task,
+        optimizer: optax.GradientTransformation,
+        devices: Sequence[Any] | None = None,
+    ) -> None:
+        devices = list(devices or jax.devices())
+        self._pmap = config.train.parallel == "pmap"
+        self._mesh = Mesh(np.array(devices), (AXIS,))
+        self._examples = task.examples
+
+        per_device = -(-task.examples // len(devices))
+        automatic = task.cpu_micro_batch if devices[0].platform == "cpu" else per_device
+        passes = -(-per_device // (config.train.micro_batch or automatic))
+        layout = (len(devices), passes, -(-per_device // passes))
+        is_local = [device.process_index == jax.process_index() for device in devices]
+        self._numbers = np.arange(np.prod(layout), dtype=np.int32).reshape(layout)[is_local]
+
+        # Left alone, GPUs and TPUs round the operands of float32 products.
+        precision = "highest" if config.train.precision == "float32" else "default"
+        step = jax.default_matmul_precision(precision)(device_step(task, optimizer, config.seed))
+        if self._pmap:
+            self.run: Any = jax.pmap(
+                step, AXIS, in_axes=(None, 0, 0), out_axes=None, devices=devices, donate_argnums=0
+            )
+        else:
+            shared, split = PartitionSpec(), PartitionSpec(AXIS)
+            on_mesh = jax.shard_map(
+                lambda state, *inputs: step(state, *jax.tree.map(lambda own: own[0], inputs)),
+                mesh=self._mesh,
+                in_specs=(shared, split, split),
+                out_specs=shared,
+                check_vma=False,
+            )
+            self.run = jax.jit(on_mesh, donate_argnums=0)
+
+    def place_state(self, state: State) -> State:
+        return self._place(state, PartitionSpec())
+
+    def place_batch(self, batch: Batch) -> tuple[Batch, Array]:
+        """The arguments of `run` after the state. Padding repeats examples, so it stays finite."""
+        rows = self._numbers % self._examples
+        divided = jax.tree.map(lambda array: array[rows], batch)
+        return self._place((divided, self._numbers), PartitionSpec(AXIS))
+
+    def _place(self, tree: Any, spec: PartitionSpec) -> Any:
+        if self._pmap:  # It takes each host's own arrays as they are.
+            return tree
+        return jax.make_array_from_process_local_data(NamedSharding(self._mesh, spec), tree)
+
+
+def to_host(tree: Any) -> Any:
+    """NumPy copies of replicated arrays; a view would change when the next step is donated."""
+    return jax.tree.map(
+        lambda leaf: np.array(leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf),
+        tree,
+    )

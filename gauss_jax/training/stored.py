@@ -1,0 +1,34 @@
+"""What every stored form of a model shares: a format version and flat, named arrays."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError
+
+FORMAT_VERSION = 1
+
+
+class NewerFormatError(GaussJaxError):
+    """Unlike damage, this must never be answered by falling back to an older checkpoint."""
+
+
+def check_version(record: dict[str, Any], path: object) -> dict[str, Any]:
+    if record["format_version"] > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path}: has format version {record['format_version']}, but this gauss-jax reads up "
+            f"to {FORMAT_VERSION}; upgrade gauss-jax"
+        )
+    return record
+
+
+def flatten(tree: Any) -> dict[str, np.ndarray]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def unflatten_like(target: Any, flat: dict[str, np.ndarray]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(target), [flat[key] for key in flatten(target)])

@@ -1,0 +1,58 @@
+"""What a task hands to the trainer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Key
+from ml_collections import ConfigDict
+
+Variables = dict[str, Any]  # Flax collections: "params", and any model state.
+Batch = dict[str, Any]  # Arrays whose first axis runs over the examples.
+
+
+class Examples(NamedTuple):
+    """The part of a step's batch that one device handles in one pass."""
+
+    batch: Batch
+    mask: Bool[Array, " examples"]  # False for padding.
+    keys: Key[Array, " examples"]  # The same for an example however the batch is divided.
+    axis_name: str  # For statistics across devices.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    init: Callable[[Array], Variables]
+    # A pure function of the step; several threads call it at once.
+    batch: Callable[[int], Batch]
+    # These examples' additive share of the step's loss, and the collections that changed.
+    loss: Callable[[Variables, Examples], tuple[Array, Variables]]
+    # An error on held-out data; lower is better.
+    validate: Callable[[Variables], float]
+    examples: int
+    steps_per_epoch: int
+    data_name: str
+    cpu_micro_batch: int
+    # Parameters shown beside the loss, by label.
+    watch: Callable[[Variables], dict[str, Array]] = lambda params: {}
+    # Factors on the learning rate of top-level parameters.
+    rate_factors: dict[str, float] = field(default_factory=dict)
+    # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
+    shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
+    output_layer: str = "output"
+
+
+def total_steps(config: ConfigDict, task: Task) -> int:
+    return config.train.steps or config.train.epochs * task.steps_per_epoch
+
+
+def compute_dtype(config: ConfigDict) -> Any:
+    return jnp.bfloat16 if config.train.precision == "bfloat16" else jnp.float32
+
+
+def random_stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
+    """Streams for different purposes never meet, so held-out data stays held out for any seed."""
+    entropy = np.random.SeedSequence(seed, spawn_key=(*purpose.encode(), *indices))
+    return np.random.default_rng(entropy)

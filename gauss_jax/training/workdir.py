@@ -1,0 +1,127 @@
+"""A run folder while a trainer owns it: the lock, the stored config and the checkpoints."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+from etils import epath
+from jax.experimental import multihost_utils
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.training import checkpoints
+from gauss_jax.training.config import conflicts, from_stored
+from gauss_jax.training.runs import CHECKPOINT_KINDS, checkpoint_folder, run_record, work_path
+from gauss_jax.training.step import State
+from gauss_jax.training.stored import flatten, unflatten_like
+from gauss_jax.training.task import Variables
+
+
+@contextmanager
+def exclusive(workdir: epath.Path) -> Iterator[None]:
+    """The system drops this lock when its process dies, so it cannot go stale."""
+    with ExitStack() as stack:
+        if jax.process_index() == 0 and "://" not in str(workdir):
+            workdir.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(str(workdir / ".lock"), blocking=False))
+            except filelock.Timeout:
+                raise GaussJaxError(f"{workdir}: another trainer is using this folder") from None
+        yield
+
+
+def replace_text(path: epath.Path, text: str) -> None:
+    staged = path.with_name(f".{path.name}.new")
+    staged.write_text(text)
+    staged.replace(path)
+
+
+class RunFolder:
+    """Opening one changes nothing until the config is known to agree with the stored run."""
+
+    def __init__(self, path: epath.Path, config: ConfigDict, data_name: str) -> None:
+        self._config, self._data_name = config, data_name
+        folders = {kind: checkpoint_folder(path, kind) for kind in CHECKPOINT_KINDS}
+        self._latest = checkpoints.load_newest(folders["latest"], ("weights", "optimizer"))
+        found = {kind: self._readable(folders[kind]) for kind in CHECKPOINT_KINDS[1:]}
+        self._best = {kind: c.record["score"] if c else math.inf for kind, c in found.items()}
+        found["latest"] = self._latest
+        if stored := next(filter(None, found.values()), None):
+            self._check_resumable(path, stored.record)
+
+        self._last_saved = {kind: c.step if c else -1 for kind, c in found.items()}
+        multihost_utils.sync_global_devices("read checkpoints")
+        for kind, folder in folders.items():
+            checkpoints.set_aside(folder, after=self._last_saved[kind])
+        multihost_utils.sync_global_devices("set damaged checkpoints aside")
+        self._writers = {
+            kind: checkpoints.Writer(folder, keep=2 if kind == "latest" else 1)
+            for kind, folder in folders.items()
+        }
+        if jax.process_index() == 0:
+            record = run_record(config, 0, data_name)
+            del record["step"]
+            replace_text(path / "config.json", json.dumps(record, indent=2) + "\n")
+
+    @staticmethod
+    def _readable(folder: epath.Path) -> checkpoints.Checkpoint | None:
+        """A damaged best checkpoint is no reason to refuse training."""
+        try:
+            return checkpoints.load_newest(folder, ())
+        except GaussJaxError as error:
+            checkpoints.log.warning("%s", error)
+            return None
+
+    def _check_resumable(self, path: epath.Path, record: dict[str, Any]) -> None:
+        differences = conflicts(from_stored(record["config"]), self._config)
+        if record["data"] != self._data_name:
+            differences.append(f"the data was {record['data']}, now {self._data_name}")
+        if differences:
+            raise GaussJaxError(
+                f"{path}: holds a run with other settings ({'; '.join(differences[:6])}). "
+                "Choose another --workdir; --config.train.init_from=RUN starts from its weights"
+            )
+
+    def take_latest(self, like: State) -> tuple[State, dict[str, Any]] | None:
+        """The state and progress to resume from, in the structure of `like`."""
+        latest, self._latest = self._latest, None
+        if latest is None:
+            return None
+        variables = unflatten_like(like.variables, latest.parts["weights"])
+        optimizer, step = unflatten_like((like.optimizer, like.step), latest.parts["optimizer"])
+        return State(variables, optimizer, step), latest.record["progress"]
+
+    def save_latest(self, state: State, progress: dict[str, Any]) -> None:
+        self._save("latest", state, progress=progress)
+
+    def offer_best(self, kind: str, state: State, score: float) -> None:
+        if score < self._best[kind]:
+            self._best[kind] = score
+            self._save(kind, state, score=score)
+
+    def _save(self, kind: str, state: State, **notes: Any) -> None:
+        step = int(state.step)
+        if step > self._last_saved[kind]:  # A resumed run may replay a step that is already best.
+            self._last_saved[kind] = step
+            weights, optimizer = flatten(state.variables), flatten((state.optimizer, state.step))
+            record = run_record(self._config, step, self._data_name) | notes
+            self._writers[kind].save(step, {"weights": weights, "optimizer": optimizer}, record)
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for writer in self._writers.values():
+                stack.callback(writer.close)
+
+
+def create_run(workdir: str, config: ConfigDict, variables: Variables, data_name: str) -> None:
+    """Store weights that were trained elsewhere as a run at step 0."""
+    path = work_path(workdir)
+    if (path / "config.json").exists():
+        raise GaussJaxError(f"{workdir}: already holds a run; choose another --workdir")
+    with exclusive(path), closing(RunFolder(path, config, data_name)) as folder:
+        folder.save_latest(State(variables, (), np.zeros((), np.int32)), {})
