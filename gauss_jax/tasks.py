@@ -3,14 +3,16 @@
 import importlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gauss_jax.errors import GaussJaxError, choose, first_line
+from gauss_jax.io.output import staged_folder
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from gauss_jax.training.task import Task
+    from gauss_jax.viz.report import Report
 
 TASK_MODULES = {
     "pair_matching": "gauss_jax.matching.pair_task",
@@ -68,3 +70,39 @@ def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
     except OSError as error:
         cause = error.strerror or first_line(error)
         raise GaussJaxError(f"{error.filename or workdir}: {cause}") from error
+
+
+def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
+    """A trained model from a run folder, an exported `.npz`, or the name "human" or "aerial".
+
+    A run of the paper's architecture has `remap(x, y)`. Any result can be given as `model` to
+    `match` or `segment`, which saves loading it for each call.
+    """
+    from gauss_jax.training.runs import open_run
+
+    run = open_run(source, checkpoint)
+    return _room(run.config, "inference").load_model(run)
+
+
+def evaluate(
+    source: str | os.PathLike[str],
+    data: str | None = None,
+    out: Path | None = None,
+    checkpoint: str = "latest",
+    limit: int | None = None,
+) -> "Report":
+    """Score a model on `data`, or on its held-out data; write the report to `out` or the run."""
+    from gauss_jax.training.runs import SHIPPED, open_run
+
+    run = open_run(source, checkpoint)
+    is_folder = source not in SHIPPED and Path(source).is_dir()
+    out = out or (Path(source) if is_folder else Path("runs") / f"{run.name}-evaluation")
+    with staged_folder(out) as scratch:
+        report = _room(run.config, "evaluation").evaluate(run, data, limit, scratch)
+        report.save(scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}"))
+    return report
+
+
+def _room(config: "ConfigDict", name: str) -> Any:
+    """The module of this name in the package of the config's task."""
+    return importlib.import_module(f"{TASK_MODULES[config.task].rpartition('.')[0]}.{name}")

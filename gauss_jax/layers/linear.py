@@ -29,5 +29,5 @@ class Linear(nn.Module):
         return output
 
 
-def linear(width: int, name: str, dtype: Any, bias: bool = True) -> Linear:
+def linear(width: int, name: str | None, dtype: Any, bias: bool = True) -> Linear:
     return Linear(width, bias, dtype, name=name)

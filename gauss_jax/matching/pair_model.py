@@ -55,7 +55,7 @@ class PairTransformer(nn.Module):
             sigmas = self.param("sigmas", lambda _: jnp.array(self.sigmas, jnp.float32))
         if not self.learn_sigmas:
             sigmas = jax.lax.stop_gradient(sigmas)
-        pair = Pair(x, y, self.distance == "l1")
+        pair = Pair(jnp.asarray(x), jnp.asarray(y), self.distance == "l1")
         joined = jnp.concatenate([x, jnp.full((1, 3), SEPARATOR), y])
 
         features = self._mlp(joined, (*self.lift_widths, self.width), "lift")

@@ -19,10 +19,11 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.prefetch import prefetched
 from gauss_jax.training.metrics import Reporter
 from gauss_jax.training.optimizer import build_optimizer
 from gauss_jax.training.pretrained import adopt_pretrained
-from gauss_jax.training.step import Launcher, State, to_host
+from gauss_jax.training.step import Launcher, State, fresh_state, to_host
 from gauss_jax.training.task import Task, total_steps
 from gauss_jax.training.workdir import RunFolder, exclusive
 
@@ -55,7 +56,7 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         )
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
         keeper = _Bookkeeper(config, task, folder, reporter, progress)
-        batches = _prefetched(lambda step: launcher.place_batch(task.batch(step)), start, total)
+        batches = prefetched(lambda step: launcher.place_batch(task.batch(step)), range(start, total))
         stack.enter_context(closing(batches))
         state = launcher.place_state(state)
         for step, inputs in enumerate(batches, start + 1):
@@ -71,9 +72,7 @@ def _starting_point(
     config: ConfigDict, task: Task, optimizer: optax.GradientTransformation, folder: RunFolder
 ) -> tuple[State, dict[str, Any]]:
     def fresh() -> State:
-        # XLA's own generator compiles several times faster than the default one.
-        variables = task.init(jax.random.key(config.seed, impl="rbg"))
-        return State(variables, optimizer.init(variables["params"]), np.int32(0))
+        return fresh_state(task, optimizer, config.seed)
 
     if resumed := folder.take_latest(jax.eval_shape(fresh)):
         return resumed
@@ -131,7 +130,7 @@ class _Bookkeeper:
             values["epoch_loss"] = self._progress["epoch_loss"] / self._task.steps_per_epoch
             self._progress["epoch_loss"] = 0.0
             self._folder.offer_best("best", state, values["epoch_loss"])
-        if validates:
+        if validates and self._task.validate:
             error = multihost_utils.broadcast_one_to_all(self._task.validate(state.variables))
             values["validation_error"] = float(error)
             self._folder.offer_best("best_validation", state, float(error))
@@ -168,17 +167,6 @@ def _diverged(what: str, step: int) -> GaussJaxError:
         f"non-finite {what} at step {step}; the last good checkpoint is kept. "
         "Check the data, or lower optimizer.learning_rate"
     )
-
-
-def _prefetched(make: Callable[[int], Any], start: int, stop: int) -> Generator[Any]:
-    """Yields `make(step)` in order, prepared ahead on threads while the device works."""
-    workers = 1 if jax.default_backend() == "cpu" else min(os.cpu_count() or 1, 12)
-    with ThreadPoolExecutor(workers) as pool:
-        ahead = deque(pool.submit(make, step) for step in range(start, stop)[: workers + 1])
-        for step in range(start + len(ahead), stop + len(ahead)):
-            yield ahead.popleft().result()
-            if step < stop:
-                ahead.append(pool.submit(make, step))
 
 
 @contextmanager

@@ -22,6 +22,12 @@ class State(NamedTuple):
     step: Any
 
 
+def fresh_state(task: Task, optimizer: optax.GradientTransformation, seed: int) -> State:
+    # XLA's own generator compiles several times faster than the default one.
+    variables = task.init(jax.random.key(seed, impl="rbg"))
+    return State(variables, optimizer.init(variables["params"]), np.int32(0))
+
+
 def device_step(
     task: Task, optimizer: optax.GradientTransformation, seed: int
 ) -> Callable[[State, Batch, Array], tuple[State, Array]]:

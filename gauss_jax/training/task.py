@@ -29,8 +29,8 @@ class Task:
     batch: Callable[[int], Batch]
     # These examples' additive share of the step's loss, and the collections that changed.
     loss: Callable[[Variables, Examples], tuple[Array, Variables]]
-    # An error on held-out data; lower is better.
-    validate: Callable[[Variables], float]
+    # An error on held-out data, if there is any; lower is better.
+    validate: Callable[[Variables], float] | None
     examples: int
     steps_per_epoch: int
     data_name: str

@@ -1,0 +1,112 @@
+"""The paper's network on 1,000-point pairs, beside the authors' form in PyTorch.
+
+    python -m benchmarks.paper_network [--pairs 12] [--only 4gh600] [--compile] [--memory]
+"""
+
+import argparse
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
+
+MODULE = "benchmarks.paper_network"
+FORWARD_GFLOP, STEP_GFLOP = 100, 300  # Of 4gh600, for one pair.
+FORWARD_TARGET, STEP_TARGET = 0.60, 0.55  # Shares of the float32 matmul rate.
+CASES = (("4gh600", "float32"), ("4gh600", "bfloat16"), ("0gh600", "float32"), ("4gh600.lis", "float32"))
+
+
+def matmul_rate() -> tuple[float, str]:
+    """GFLOP/s: the best of several shapes."""
+    import jax
+
+    from gauss_jax import runtime
+
+    runtime.keep_freed_memory()
+    multiply, rates = jax.jit(lambda a, b: jax.numpy.matmul(a, b, precision="highest")), []
+    large = [(8192, 8192, 8192)] if jax.default_backend() != "cpu" else []
+    for rows, inner, columns in [(2001, 512, 2048), (2001, 2048, 512), (2000, 2000, 2000), *large]:
+        a, b = (jax.random.normal(jax.random.key(0), s) for s in ((rows, inner), (inner, columns)))
+        time = seconds(lambda a=a, b=b: multiply(a, b).block_until_ready(), 15, 3)
+        rates.append(2e-9 * rows * inner * columns / time)
+    return max(rates), jax.devices()[0].device_kind
+
+
+def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> list[float]:
+    import jax
+
+    from gauss_jax import load_config
+    from gauss_jax.matching.pair_model import PairTransformer
+
+    settings = f"train.batch_size={2 * pairs}", f"train.micro_batch={pairs}"
+    step, batch = jax_step(name, f"train.precision={precision}", *settings)
+    if step_only:
+        return [seconds(step, 1)]
+    model = PairTransformer(**load_config(name).model.to_dict(), dtype=precision)
+    x, y = jax.device_put((batch(0)["x"], batch(0)["y"]))
+    variables = jax.jit(model.init)(jax.random.key(0, impl="rbg"), x[0, :2], y[0, :2])
+    forward = jax.jit(jax.vmap(model.apply, (None, 0, 0)))
+    with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
+        forward_time = seconds(lambda: forward(variables, x, y).block_until_ready(), 7)
+    return [forward_time, seconds(step, 7)]
+
+
+def time_torch(name: str, precision: str, pairs: int, compiled: bool = False) -> list[float]:
+    import torch
+
+    from benchmarks import torch_matcher
+
+    torch_matcher.check_against_reference()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    state = torch_matcher.full_size_state(int(name[0]), device)
+    state["gauss_attn.sigmas"].requires_grad_(name.endswith("lis"))
+    optimizer = torch.optim.Adam([p for p in state.values() if p.requires_grad], 1e-4)
+    x, y = torch.tensor(np.random.default_rng(0).normal(0, 0.25, (2, pairs, 1000, 3))).float().to(device)
+    network = torch.compile(torch_matcher.forward) if compiled else torch_matcher.forward
+
+    def loss() -> Any:
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
+            return torch_matcher.loss(network(state, x, y), x, y)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+        state["linear_in.0.bias"].sum().item()
+
+    with torch.no_grad():
+        forward_time = seconds(lambda: loss().item(), 3)
+    return [forward_time, seconds(step, 3)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=1)
+    parser.add_argument("--only", help="one config")
+    parser.add_argument("--compile", action="store_true", help="add the baseline under torch.compile")
+    parser.add_argument("--memory", action="store_true", help="add host memory per added pair")
+    args = parser.parse_args()
+    (rate, device), _ = in_fresh_process(MODULE, "matmul_rate")
+    print(f"{device}; {processor()}; float32 matmul at {rate:.0f} GFLOP/s; {args.pairs} pair(s)")
+    rows = []
+    for name, precision in (case for case in CASES if args.only in (None, case[0])):
+        ours, _ = in_fresh_process(MODULE, "time_jax", name, precision, args.pairs)
+        for compiled in (False, True) if args.compile and name == "4gh600" else (False,):
+            theirs, _ = in_fresh_process(MODULE, "time_torch", name, precision, args.pairs, compiled)
+            baseline = "compiled" if compiled else "eager"
+            rows.append([name, precision, *ours, baseline, *theirs, *np.divide(theirs, ours)])
+        if (name, precision) == CASES[0]:
+            shares = np.array([FORWARD_GFLOP, STEP_GFLOP]) * args.pairs / ours / rate
+            print(f"Share of that rate: forward {shares[0]:.0%} (target {FORWARD_TARGET:.0%}), ", end="")
+            print(f"step {shares[1]:.0%} (target {STEP_TARGET:.0%})")
+    headers = ["config", "precision", "forward s", "step s", "PyTorch", "forward s", "step s"]
+    print(tabulate(rows, [*headers, "forward ×", "step ×"], "github", floatfmt=".3g"))
+    if args.memory:
+        for function, *extra in (("time_jax", True), ("time_torch",)):
+            one, three = (in_fresh_process(MODULE, function, *CASES[0], n, *extra)[1] for n in (1, 3))
+            print(f"{function[5:]}: {one:.2f} GB for one pair, {(three - one) / 2:.2f} GB per added pair")
+
+
+if __name__ == "__main__":
+    main()

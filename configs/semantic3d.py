@@ -1,0 +1,15 @@
+"""STPC on Semantic3D. Published mIoU on reduced-8: 76.2.
+
+    python train.py --config=configs/semantic3d.py --config.data.path=FOLDER
+"""
+
+from ml_collections import ConfigDict
+
+from gauss_jax.segmentation.config import stpc_config
+
+
+def get_config() -> ConfigDict:
+    config = stpc_config()
+    config.data.update(source="semantic3d", grid=0.06, crop_points=65_536, centring="xy")
+    config.train.batch_size = 4
+    return config

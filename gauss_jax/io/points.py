@@ -1,0 +1,85 @@
+"""Large point clouds as streams of chunks."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.io import ply, tables
+from gauss_jax.io.shapes import check_file
+
+METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
+LAS_SUFFIXES = (".las", ".laz")
+TEXT_SUFFIXES = (".txt", ".xyz", ".csv", ".pts")
+CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *TEXT_SUFFIXES)
+LABEL_NAMES = ("label", "class", "classification", "scalar_label", "scalar_class", "scalar_classification")
+UNLABELLED = -1
+
+
+class Points(NamedTuple):
+    xyz: np.ndarray  # (n, 3) float64, in metres
+    labels: np.ndarray | None = None  # Class codes, or UNLABELLED.
+    rgb: np.ndarray | None = None  # (n, 3), 0 to 255
+    returns: np.ndarray | None = None  # (n, 2): return number, number of returns
+    is_noise: np.ndarray | None = None
+
+
+def read_points(path: Path, units: str | None = None, codes: Collection[int] = ()) -> Iterator[Points]:
+    """`codes` are classes of the caller's own, even those that LAS reserves for other uses."""
+    check_file(path, CLOUD_SUFFIXES)
+    suffix = path.suffix.lower()
+    with reading(path, suffix[1:].upper()):
+        if suffix in LAS_SUFFIXES:
+            from gauss_jax.io.las import read_las
+
+            yield from read_las(path, units, codes)
+            return
+        read = {".ply": _read_ply, ".bin": _read_velodyne, ".npy": _read_array}.get(suffix, _read_text)
+        for chunk in read(path):
+            yield chunk._replace(xyz=chunk.xyz.astype(np.float64) * METRES_PER_UNIT[units or "m"])
+
+
+def in_chunks(points: Points) -> Iterator[Points]:
+    for start in range(0, len(points.xyz), tables.CHUNK_ROWS):
+        rows = slice(start, start + tables.CHUNK_ROWS)
+        yield Points._make(None if field is None else field[rows] for field in points)
+
+
+def label_property(vertices: np.ndarray) -> str | None:
+    return next((name for name in vertices.dtype.names or () if name.lower() in LABEL_NAMES), None)
+
+
+def _read_ply(path: Path) -> Iterator[Points]:
+    data = ply.read_ply(path)
+    xyz, vertices = ply.ply_columns(data, ("x", "y", "z"), path), data["vertex"].data
+    name, rgb = label_property(vertices), None
+    if "red" in data["vertex"]:
+        rgb = ply.ply_columns(data, ("red", "green", "blue"), path)
+        rgb = rgb * 255 if rgb.dtype.kind == "f" and rgb.max(initial=0) <= 1 else rgb
+    labels = np.nan_to_num(vertices[name], nan=UNLABELLED).astype(np.int32) if name else None
+    return in_chunks(Points(xyz, labels, rgb))
+
+
+def _read_velodyne(path: Path) -> Iterator[Points]:
+    if path.stat().st_size % 16:
+        raise GaussJaxError(f"{path}: is truncated; a Velodyne scan has 16 bytes to a point")
+    return in_chunks(Points(np.fromfile(path, "<f4").reshape(-1, 4)[:, :3]))
+
+
+def _read_array(path: Path) -> Iterator[Points]:
+    return in_chunks(Points(np.load(path, mmap_mode="r")[:, :3]))
+
+
+def _read_text(path: Path) -> Iterator[Points]:
+    """Without a header, six columns are `x y z r g b` and seven `x y z intensity r g b`."""
+    layout = tables.find_layout(path, 3)
+    columns = tables.coordinate_columns(path, layout)
+    spelt = [names for names in (("r", "g", "b"), ("red", "green", "blue")) if {*names} <= {*layout.names}]
+    if spelt:
+        columns += [layout.names.index(name) for name in spelt[0]]
+    elif not layout.names and layout.columns in (6, 7):
+        columns += range(layout.columns - 3, layout.columns)
+    for table in tables.read_columns(path, layout, columns):
+        yield Points(table[:, :3], rgb=table[:, 3:] if len(columns) > 3 else None)

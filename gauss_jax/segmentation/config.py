@@ -1,0 +1,99 @@
+"""Default settings for segmentation. `docs/configs.md` describes each key."""
+
+from ml_collections import ConfigDict, config_dict
+
+from gauss_jax.training.config import task_config
+
+
+def stpc_config() -> ConfigDict:
+    """The paper's network, with its protocol for S3DIS Area 5."""
+    return task_config(
+        "segmentation",
+        model={
+            "widths": (16, 64, 128, 256, 512),
+            "blocks": (1, 1, 1, 1, 1),
+            "ratios": (4, 4, 4, 4, 2),
+            "neighbours": 16,
+            "atoms": 25,
+            "atom_width": 16,
+            "sharpness": 1.0,
+            "threshold": 0.01,
+            "aggregation": "stpc",
+            "coordinates": True,
+            "head_widths": (64, 32),
+            "dropout": 0.5,
+            "point_head": False,
+        },
+        loss={"decorrelation": "signed", "decorrelation_weight": 0.1, "class_weight_power": 1.0},
+        data={
+            "source": "s3dis",
+            "cache": config_dict.placeholder(str),
+            "test_area": 5,
+            "validation": "auto",
+            "classes": (),
+            "ignore": (),
+            "groups": (),
+            "grid": 0.04,
+            "region_cells": 1024,
+            "attributes": "rgb",
+            "heights": False,
+            "crop_points": 40_960,
+            "window_crops": 1,
+            "columns": False,
+            "centring": "xyz",
+            "steps_per_epoch": 500,
+            "balance": 0.0,
+            "thinning": (1.0,),
+            "rotate": False,
+            "stretch": 0.0,
+            "slope": 0.0,
+            "drop_attributes": 0.0,
+            "votes": 3,
+        },
+        train={"epochs": 100, "batch_size": 6, "checkpoint_every": 250},
+        optimizer={"learning_rate": 0.01, "epoch_decay": 0.95, "dictionary_rate": 0.01},
+    )
+
+
+def airborne_config() -> ConfigDict:
+    """A lighter network for airborne LiDAR, on a folder of labelled files."""
+    config = stpc_config()
+    config.model.update(
+        widths=(24, 48, 64, 96),
+        blocks=(1, 2, 2, 2),
+        ratios=(4, 4, 4, 4),
+        atoms=16,
+        atom_width=8,
+        sharpness=6.0,
+        coordinates=False,
+        head_widths=(32,),
+        dropout=0.0,
+        point_head=True,
+    )
+    config.loss.update(decorrelation="squared", class_weight_power=0.5)
+    config.data.update(
+        source="folder",
+        grid=0.4,
+        attributes="returns",
+        heights=True,
+        crop_points=8192,
+        window_crops=4,
+        columns=True,
+        steps_per_epoch=250,
+        balance=0.5,
+        rotate=True,
+        stretch=0.2,
+        slope=0.6,
+        drop_attributes=0.3,
+        votes=1,
+    )
+    config.train.update(steps=2000, batch_size=4)
+    config.optimizer.update(
+        name="muon",
+        learning_rate=6e-3,
+        schedule="linear",
+        warmup_steps=20,
+        epoch_decay=1.0,
+        weight_decay=0.05,
+    )
+    return config

@@ -1,0 +1,48 @@
+"""The neighbourhoods that the network reads, for training crops and inference windows alike."""
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import choose
+from gauss_jax.geometry.points import search_tree
+from gauss_jax.segmentation.model import Level
+
+
+def padded(array: np.ndarray, size: int, fill: int = 0) -> np.ndarray:
+    if len(array) == size:
+        return array
+    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])
+
+
+def centred(points: np.ndarray, centre: np.ndarray, origin: np.ndarray, centring: str) -> np.ndarray:
+    """Axes that are not centred get the file's own coordinates back."""
+    choose("data.centring", centring, ("xyz", "xy", "none"))
+    return (points + np.where([axis in centring for axis in "xyz"], -centre, origin)).astype(np.float32)
+
+
+def point_details(offsets: np.ndarray, attributes: np.ndarray, grid: float) -> np.ndarray:
+    """What the point head knows of a raw point, beyond its cell."""
+    scaled = offsets * np.float32([3, 3, 8]) / np.float32(grid)
+    return np.concatenate([scaled, attributes / np.float32(255)], axis=1, dtype=np.float32)
+
+
+def build_pyramid(points: np.ndarray, size: int, model: ConfigDict) -> list[Level]:
+    """Levels of shuffled points, each the first part of the one before, padded from `size` down."""
+    levels, tree = [], search_tree(points)
+    for ratio in model.ratios:
+        found = np.empty((len(points), model.neighbours), np.int32)
+        ranks = 1 + np.arange(model.neighbours) % len(points)  # A tiny cloud repeats its points.
+        # Queries in the tree's own order stay in the cache.
+        found[tree.indices] = tree.query(points[tree.indices], ranks.tolist())[1]
+        kept, coarser_size = -(-len(points) // ratio), -(-size // ratio)
+        tree = search_tree(points[:kept])
+        # The nearest kept point is nearly always among the neighbours.
+        nearest = found[np.arange(len(points)), (found < kept).argmax(1)]
+        nearest[nearest >= kept] = tree.query(points[nearest >= kept])[1]
+        arrays = points, np.ones(len(points), bool), found, found[:kept], nearest
+        sizes = size, size, size, coarser_size, size
+        levels.append(Level._make(map(padded, arrays, sizes)))
+        points, size = points[:kept], coarser_size
+    nothing = np.zeros(0, np.int32)
+    last = padded(points, size), np.arange(size) < len(points), nothing, nothing, nothing
+    return [*levels, Level._make(last)]

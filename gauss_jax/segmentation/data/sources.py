@@ -1,0 +1,91 @@
+"""What a data set is, and the two that need no download: a folder of files, and generated scenes."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.points import LAS_SUFFIXES, UNLABELLED, Points, read_points
+from gauss_jax.io.shapes import files_in
+from gauss_jax.segmentation.data.scenes import generate_scene
+from gauss_jax.training.task import random_stream
+
+ASPRS_NAMES = {
+    1: "other",
+    2: "ground",
+    3: "low vegetation",
+    4: "medium vegetation",
+    5: "high vegetation",
+    6: "building",
+}
+
+
+class Cloud(NamedTuple):
+    name: str
+    files: tuple[Path, ...]
+    read: Callable[[], Iterator[Points]]
+    submission: str | None = None  # For a cloud without labels: where its predictions belong.
+
+    @property
+    def source(self) -> object:
+        return self.files[0] if len(self.files) in (1, 2) else self.name
+
+
+class DataSet(NamedTuple):
+    name: str
+    training: list[Cloud]
+    validation: list[Cloud]  # Chooses the best checkpoint.
+    test: list[Cloud]  # What `evaluate` scores, or writes a submission for.
+    class_names: dict[int, str]  # By code, in the order of the outputs. If empty, the data decides.
+
+
+def hold_out(clouds: list[Cloud], validation: str) -> tuple[list[Cloud], list[Cloud]]:
+    """`validation` is "auto" for one cloud in eight, or names separated by commas."""
+    if validation == "auto":
+        order = random_stream(0, "split").permutation(len(clouds))
+        names = {clouds[index].name for index in order[: max(len(clouds) // 8, len(clouds) > 2)]}
+    else:
+        names = set(filter(None, validation.split(",")))
+    if unknown := names - {cloud.name for cloud in clouds}:
+        raise GaussJaxError(f"data.validation names {min(unknown)}, which is not a training cloud")
+    return [c for c in clouds if c.name not in names], [c for c in clouds if c.name in names]
+
+
+def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list[Cloud]:
+    def read(file: Path) -> Iterator[Points]:
+        rules = [str(rule).rpartition(":") for rule in data.ignore]
+        ignored = [int(code) for stem, _, code in rules if stem in ("", file.stem)]
+        for points in read_points(file, codes=codes):
+            if points.labels is None:
+                raise GaussJaxError(f"{file}: has no 'label', 'class' or 'classification' property")
+            yield points._replace(labels=np.where(np.isin(points.labels, ignored), UNLABELLED, points.labels))
+
+    files = files_in(path, (*LAS_SUFFIXES, ".ply")) if path.is_dir() else [path]
+    if not files:
+        raise GaussJaxError(f"{path}: holds no LAS, LAZ or PLY files")
+    return [Cloud(file.stem, (file,), partial(read, file)) for file in files]
+
+
+def folder_data(path: Path, data: ConfigDict) -> DataSet:
+    """With `train` and `val` subfolders, `val` is never trained on nor used to choose a checkpoint."""
+    clouds = labelled_files(path / "train" if (path / "train").is_dir() else path, data, data.classes)
+    training, validation = hold_out(clouds, data.validation)
+    test = labelled_files(path / "val", data, data.classes) if (path / "val").is_dir() else validation
+    names = {code: ASPRS_NAMES.get(code, str(code)) for code in data.classes}
+    return DataSet(f"{len(training)} labelled files", training, validation, test, names)
+
+
+def generated_data() -> DataSet:
+    def scenes(purpose: str, count: int) -> list[Cloud]:
+        def read(index: int) -> Iterator[Points]:
+            yield generate_scene(random_stream(0, purpose, index))
+
+        source = (Path(generate_scene.__code__.co_filename),)  # Keys the cache.
+        return [Cloud(f"{purpose}_{index}", source, partial(read, index)) for index in range(count)]
+
+    names = {code: ASPRS_NAMES[code] for code in (1, 2, 3, 5, 6)}
+    return DataSet("generated scenes", scenes("train", 12), scenes("validation", 1), scenes("test", 2), names)
