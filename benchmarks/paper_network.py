@@ -1,6 +1,6 @@
 """The paper's network on 1,000-point pairs, beside the authors' form in PyTorch.
 
-    python -m benchmarks.paper_network [--pairs 12] [--only 4gh600] [--compile] [--memory]
+python -m benchmarks.paper_network [--pairs 12] [--only 4gh600] [--compile] [--memory]
 """
 
 import argparse
@@ -14,7 +14,12 @@ from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
 MODULE = "benchmarks.paper_network"
 FORWARD_GFLOP, STEP_GFLOP = 100, 300  # Of 4gh600, for one pair.
 FORWARD_TARGET, STEP_TARGET = 0.60, 0.55  # Shares of the float32 matmul rate.
-CASES = (("4gh600", "float32"), ("4gh600", "bfloat16"), ("0gh600", "float32"), ("4gh600.lis", "float32"))
+CASES = (
+    ("4gh600", "float32"),
+    ("4gh600", "bfloat16"),
+    ("0gh600", "float32"),
+    ("4gh600.lis", "float32"),
+)
 
 
 def matmul_rate() -> tuple[float, str]:
@@ -62,7 +67,11 @@ def time_torch(name: str, precision: str, pairs: int, compiled: bool = False) ->
     state = torch_matcher.full_size_state(int(name[0]), device)
     state["gauss_attn.sigmas"].requires_grad_(name.endswith("lis"))
     optimizer = torch.optim.Adam([p for p in state.values() if p.requires_grad], 1e-4)
-    x, y = torch.tensor(np.random.default_rng(0).normal(0, 0.25, (2, pairs, 1000, 3))).float().to(device)
+    x, y = (
+        torch.tensor(np.random.default_rng(0).normal(0, 0.25, (2, pairs, 1000, 3)))
+        .float()
+        .to(device)
+    )
     network = torch.compile(torch_matcher.forward) if compiled else torch_matcher.forward
 
     def loss() -> Any:
@@ -84,7 +93,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=1)
     parser.add_argument("--only", help="one config")
-    parser.add_argument("--compile", action="store_true", help="add the baseline under torch.compile")
+    parser.add_argument(
+        "--compile", action="store_true", help="add the baseline under torch.compile"
+    )
     parser.add_argument("--memory", action="store_true", help="add host memory per added pair")
     args = parser.parse_args()
     (rate, device), _ = in_fresh_process(MODULE, "matmul_rate")
@@ -93,19 +104,28 @@ def main() -> None:
     for name, precision in (case for case in CASES if args.only in (None, case[0])):
         ours, _ = in_fresh_process(MODULE, "time_jax", name, precision, args.pairs)
         for compiled in (False, True) if args.compile and name == "4gh600" else (False,):
-            theirs, _ = in_fresh_process(MODULE, "time_torch", name, precision, args.pairs, compiled)
+            theirs, _ = in_fresh_process(
+                MODULE, "time_torch", name, precision, args.pairs, compiled
+            )
             baseline = "compiled" if compiled else "eager"
             rows.append([name, precision, *ours, baseline, *theirs, *np.divide(theirs, ours)])
         if (name, precision) == CASES[0]:
             shares = np.array([FORWARD_GFLOP, STEP_GFLOP]) * args.pairs / ours / rate
-            print(f"Share of that rate: forward {shares[0]:.0%} (target {FORWARD_TARGET:.0%}), ", end="")
+            print(
+                f"Share of that rate: forward {shares[0]:.0%} (target {FORWARD_TARGET:.0%}), ",
+                end="",
+            )
             print(f"step {shares[1]:.0%} (target {STEP_TARGET:.0%})")
     headers = ["config", "precision", "forward s", "step s", "PyTorch", "forward s", "step s"]
     print(tabulate(rows, [*headers, "forward ×", "step ×"], "github", floatfmt=".3g"))
     if args.memory:
         for function, *extra in (("time_jax", True), ("time_torch",)):
-            one, three = (in_fresh_process(MODULE, function, *CASES[0], n, *extra)[1] for n in (1, 3))
-            print(f"{function[5:]}: {one:.2f} GB for one pair, {(three - one) / 2:.2f} GB per added pair")
+            one, three = (
+                in_fresh_process(MODULE, function, *CASES[0], n, *extra)[1] for n in (1, 3)
+            )
+            print(
+                f"{function[5:]}: {one:.2f} GB for one pair, {(three - one) / 2:.2f} GB per added pair"
+            )
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ def measure_process(*arguments: object, **environment: str) -> tuple[float, floa
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=errors, env=os.environ | environment)
+        process = subprocess.Popen(
+            command, stdout=output, stderr=errors, env=os.environ | environment
+        )
         _, status, usage = os.wait4(process.pid, 0)
         elapsed = time.perf_counter() - start
         output.seek(0)

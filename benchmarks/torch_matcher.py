@@ -24,7 +24,9 @@ def _mlp(state: State, name: str, features: Tensor) -> Tensor:
 def _norm(state: State, name: str, features: Tensor) -> Tensor:
     if f"{name}.weight" not in state:
         return features
-    return functional.layer_norm(features, features.shape[-1:], state[f"{name}.weight"], state[f"{name}.bias"])
+    return functional.layer_norm(
+        features, features.shape[-1:], state[f"{name}.weight"], state[f"{name}.bias"]
+    )
 
 
 def forward(state: State, x: Tensor, y: Tensor) -> Tensor:
@@ -36,7 +38,9 @@ def forward(state: State, x: Tensor, y: Tensor) -> Tensor:
     gaussians = x.new_zeros(batch, len(sigmas), rows, rows)
     for points, block in ((x, slice(0, split)), (y, slice(split + 1, rows))):
         distances = torch.cdist(points, points, p=1)[:, None]
-        gaussians[:, :, block, block] = torch.exp(-(distances**2) / (2 * sigmas[:, None, None] ** 2))
+        gaussians[:, :, block, block] = torch.exp(
+            -(distances**2) / (2 * sigmas[:, None, None] ** 2)
+        )
 
     def heads(name: str, features: Tensor) -> Tensor:
         split_heads = _linear(state, name, features).view(batch, rows, -1, width).transpose(1, 2)
@@ -52,7 +56,9 @@ def forward(state: State, x: Tensor, y: Tensor) -> Tensor:
             logits = torch.cat([logits, gaussians.to(logits.dtype)], 1)
         carried = logits + carried
         mixed = (carried.softmax(-1) @ values).transpose(1, 2).flatten(2)
-        features = _norm(state, f"{attention}.0.2", features + _linear(state, f"{attention}.1.to_out", mixed))
+        features = _norm(
+            state, f"{attention}.0.2", features + _linear(state, f"{attention}.1.to_out", mixed)
+        )
         hidden = functional.gelu(_linear(state, f"{feed}.1.net.0.0", features))
         features = _norm(state, f"{feed}.0.2", features + _linear(state, f"{feed}.1.net.3", hidden))
     return _mlp(state, "linear_out", features)
@@ -69,7 +75,9 @@ def check_against_reference() -> None:
         vectors = np.load(file.with_suffix(".npz"))
         x, y = torch.tensor(vectors["x"]), torch.tensor(vectors["y"])
         output = forward(torch.load(file, weights_only=True), x, y)
-        np.testing.assert_allclose(output, vectors["output"], atol=1e-5 * abs(vectors["output"]).max())
+        np.testing.assert_allclose(
+            output, vectors["output"], atol=1e-5 * abs(vectors["output"]).max()
+        )
         np.testing.assert_allclose(loss(output, x, y), vectors["loss"], rtol=1e-5)
 
 
@@ -87,7 +95,13 @@ def full_size_state(gaussian_heads: int, device: str) -> State:
         layers[f"{feed}.1.net.3"] = torch.nn.Linear(2048, 512)
         layers |= {f"{name}.0.2": torch.nn.LayerNorm(512) for name in (attention, feed)}
     del layers["encoder.layers.11.0.2"]
-    state = {f"{name}.{key}": p for name, layer in layers.items() for key, p in layer.to(device).named_parameters()}
-    state["encoder.rotary_pos_emb.inv_freq"] = 10000 ** (-torch.arange(0, 64, 2, device=device) / 64)
+    state = {
+        f"{name}.{key}": p
+        for name, layer in layers.items()
+        for key, p in layer.to(device).named_parameters()
+    }
+    state["encoder.rotary_pos_emb.inv_freq"] = 10000 ** (
+        -torch.arange(0, 64, 2, device=device) / 64
+    )
     state["gauss_attn.sigmas"] = torch.tensor([0.05, 0.1, 0.5, 1.0][:gaussian_heads], device=device)
     return state

@@ -1,6 +1,6 @@
 """The shipped model for airborne LiDAR; see docs/model-aerial.md.
 
-    python train.py --config=configs/aerial.py --config.data.path=FOLDER
+python train.py --config=configs/aerial.py --config.data.path=FOLDER
 """
 
 from ml_collections import ConfigDict
@@ -10,6 +10,8 @@ from gauss_jax.segmentation.config import airborne_config
 
 def get_config() -> ConfigDict:
     config = airborne_config()
-    config.data.update(classes=(1, 2, 3, 4, 5, 6), groups=((3, 4, 5),), thinning=(1.0, 0.6, 0.25, 0.06))
+    config.data.update(
+        classes=(1, 2, 3, 4, 5, 6), groups=((3, 4, 5),), thinning=(1.0, 0.6, 0.25, 0.06)
+    )
     config.data.ignore = ("st_barth:1",)  # In that tile, class 1 covers much of the ground.
     return config

@@ -1,6 +1,6 @@
 """A matcher for your own family of shapes, in vertex correspondence or with .vts files.
 
-    python train.py --config=configs/custom.py --config.data.path=FOLDER
+python train.py --config=configs/custom.py --config.data.path=FOLDER
 """
 
 from ml_collections import ConfigDict

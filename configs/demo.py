@@ -1,6 +1,6 @@
 """The paper's architecture in miniature, on upright bodies: about five minutes on 2 cores.
 
-    python train.py --config=configs/demo.py
+python train.py --config=configs/demo.py
 """
 
 from ml_collections import ConfigDict

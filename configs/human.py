@@ -1,6 +1,6 @@
 """The shipped matcher for human bodies; see docs/model-human.md.
 
-    python train.py --config=configs/human.py
+python train.py --config=configs/human.py
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """STPC on Semantic3D. Published mIoU on reduced-8: 76.2.
 
-    python train.py --config=configs/semantic3d.py --config.data.path=FOLDER
+python train.py --config=configs/semantic3d.py --config.data.path=FOLDER
 """
 
 from ml_collections import ConfigDict

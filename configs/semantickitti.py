@@ -1,6 +1,6 @@
 """STPC on SemanticKITTI. Published test mIoU: 54.6.
 
-    python train.py --config=configs/semantickitti.py --config.data.path=FOLDER
+python train.py --config=configs/semantickitti.py --config.data.path=FOLDER
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """STPC on generated scenes: about three minutes on 2 cores, with no download.
 
-    python train.py --config=configs/stpc_demo.py
+python train.py --config=configs/stpc_demo.py
 """
 
 from ml_collections import ConfigDict

@@ -7,6 +7,7 @@ from gauss_jax.errors import GaussJaxError
 
 _HOMES = {
     "match": "gauss_jax.matching.inference",
+    "match_many": "gauss_jax.matching.inference",
     "Match": "gauss_jax.matching.result",
     "segment": "gauss_jax.segmentation.inference",
     "load": "gauss_jax.tasks",

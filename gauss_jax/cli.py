@@ -42,7 +42,9 @@ def _join_processes(args: argparse.Namespace) -> None:
 
 def _evaluate(args: argparse.Namespace) -> None:
     runtime.keep_freed_memory()
-    report = tasks.evaluate(args.workdir or args.model, args.data, args.out, args.checkpoint, args.limit)
+    report = tasks.evaluate(
+        args.workdir or args.model, args.data, args.out, args.checkpoint, args.limit
+    )
     print(report.text)
 
 
@@ -117,7 +119,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--units", choices=("m", "ft", "us-ft", "cm", "mm"), help="overrides the CRS")
     sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")
     sub.add_argument("--preview", action="store_true", help="write a PNG beside each output")
-    sub.add_argument("--relabel-all", action="store_true", help="relabel water, noise and so on too")
+    sub.add_argument(
+        "--relabel-all", action="store_true", help="relabel water, noise and so on too"
+    )
     sub.add_argument("--votes", type=_positive, default=1, help="passes to average (default: 1)")
     add_checkpoint(sub)
 

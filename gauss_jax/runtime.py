@@ -24,8 +24,11 @@ def cache_compilations() -> None:
 
 def keep_freed_memory() -> None:
     """XLA's CPU backend allocates its scratch space on every call. By default glibc returns that
-    to the system each time, and faulting it in again costs a sixth of a training step."""
-    if platform.libc_ver()[0] == "glibc":
+    to the system each time, and faulting it in again costs a sixth of a training step.
+
+    Keeping it takes a single arena, whose lock would stall a machine with many busy threads.
+    """
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= 4:
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             mallopt(option, value)

@@ -81,7 +81,7 @@ def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
     from gauss_jax.training.runs import open_run
 
     run = open_run(source, checkpoint)
-    return _room(run.config, "inference").load_model(run)
+    return task_module(run.config, "inference").load_model(run)
 
 
 def evaluate(
@@ -98,11 +98,13 @@ def evaluate(
     is_folder = source not in SHIPPED and Path(source).is_dir()
     out = out or (Path(source) if is_folder else Path("runs") / f"{run.name}-evaluation")
     with staged_folder(out) as scratch:
-        report = _room(run.config, "evaluation").evaluate(run, data, limit, scratch)
-        report.save(scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}"))
+        report = task_module(run.config, "evaluation").evaluate(run, data, limit, scratch)
+        report.save(
+            scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}")
+        )
     return report
 
 
-def _room(config: "ConfigDict", name: str) -> Any:
+def task_module(config: "ConfigDict", name: str) -> Any:
     """The module of this name in the package of the config's task."""
     return importlib.import_module(f"{TASK_MODULES[config.task].rpartition('.')[0]}.{name}")

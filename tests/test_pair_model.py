@@ -34,7 +34,10 @@ def test_outputs_equal_the_authors(name):
     cases = [("output", "y", None), ("output_short", "y_short", None)]
     cases += [(f"output_head{head}_masked", "y", head) for head in (1, 6)]
     for output, second, head in cases:
-        remapped = [np.concatenate(network.remap(*pair, head)) for pair in zip(vectors["x"], vectors[second], strict=True)]
+        remapped = [
+            np.concatenate(network.remap(*pair, head))
+            for pair in zip(vectors["x"], vectors[second], strict=True)
+        ]
         assert_close(remapped, np.delete(vectors[output], 48, axis=1))
 
 
@@ -80,13 +83,17 @@ def test_fast_forms_equal_the_dense_one(settings, monkeypatch):
     small = {"width": 16, "layers": 3, "heads": 3, "head_width": 8, "feed_forward_width": 24}
     small |= {"lift_widths": (8,), "sigmas": (0.2, 0.7), "learn_sigmas": True}
     model = PairTransformer(**small | settings)
-    x, y, direction = np.split(np.random.default_rng(0).normal(0, 0.3, (65, 3)).astype("f4"), [19, 32])
+    x, y, direction = np.split(
+        np.random.default_rng(0).normal(0, 0.3, (65, 3)).astype("f4"), [19, 32]
+    )
     params = jax.jit(model.init)(jax.random.key(0, impl="rbg"), x, y)["params"]
 
     def with_gradients(network):
         output, pull_back = jax.vjp(network, params)
         return output, pull_back(direction)
 
-    fast = jax.jit(lambda: with_gradients(lambda p: model.apply({"params": p}, x, y, np.arange(3) == 0)))()
+    fast = jax.jit(
+        lambda: with_gradients(lambda p: model.apply({"params": p}, x, y, np.arange(3) == 0))
+    )()
     dense = jax.jit(lambda: with_gradients(lambda p: dense_pair_transformer(model, p, x, y, 0)))()
     jax.tree.map(lambda actual, expected: assert_close(actual, expected, 1e-4), fast, dense)

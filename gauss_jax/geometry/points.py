@@ -44,3 +44,7 @@ def centre_by_density(points: np.ndarray, radius: float = 0.05) -> np.ndarray:
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Vectors scaled to length 1; zero vectors stay zero."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+def rms_radius(points: np.ndarray) -> float:
+    return float(np.sqrt(points.var(0).sum()))

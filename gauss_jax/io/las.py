@@ -45,12 +45,21 @@ def _metres_per_unit(header: laspy.LasHeader, path: Path) -> np.ndarray:
         crs = header.parse_crs()
     except CRSError as error:
         raise GaussJaxError(f"{path}: has a CRS that cannot be read; give --units") from error
-    stated = [METRES_PER_UNIT.get(EPSG_UNITS.get(keys.get(k, 0), "")) for k in (HORIZONTAL_UNITS, VERTICAL_UNITS)]
+    stated = [
+        METRES_PER_UNIT.get(EPSG_UNITS.get(keys.get(k, 0), ""))
+        for k in (HORIZONTAL_UNITS, VERTICAL_UNITS)
+    ]
     if keys[MODEL_TYPE] == GEOGRAPHIC if MODEL_TYPE in keys else crs and crs.is_geographic:
         raise GaussJaxError(f"{path}: has coordinates in degrees; reproject it, to UTM for example")
-    axes = [axis.unit_conversion_factor for axis in crs.axis_info] if crs and not crs.is_geographic else [1.0]
+    axes = (
+        [axis.unit_conversion_factor for axis in crs.axis_info]
+        if crs and not crs.is_geographic
+        else [1.0]
+    )
     horizontal = stated[0] or axes[0]
-    return np.array([horizontal, horizontal, stated[1] or (axes[2] if len(axes) > 2 else horizontal)])
+    return np.array(
+        [horizontal, horizontal, stated[1] or (axes[2] if len(axes) > 2 else horizontal)]
+    )
 
 
 def _chunks(reader: laspy.LasReader, path: Path) -> Iterator[laspy.ScaleAwarePointRecord]:
@@ -98,7 +107,9 @@ def check_codes_fit(path: Path, codes: Collection[int]) -> None:
         )
 
 
-def write_las(source: Path, target: Path, labels: np.ndarray, confidence: np.ndarray | None) -> None:
+def write_las(
+    source: Path, target: Path, labels: np.ndarray, confidence: np.ndarray | None
+) -> None:
     with _open(source) as reader:
         header = _plain_header(reader.header, source)
         if confidence is not None and "confidence" not in header.point_format.dimension_names:

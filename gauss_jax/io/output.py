@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,3 +41,9 @@ def staged_folder(folder: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -
 def staged_file(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> Iterator[Path]:
     with staged_folder(path.parent, inputs) as scratch:
         yield scratch / path.name
+
+
+def output_names(files: list[Path]) -> list[str]:
+    """A distinct name for each file: its stem, or its whole name where stems collide."""
+    stems = Counter(file.stem for file in files)
+    return [file.stem if stems[file.stem] == 1 else file.name for file in files]

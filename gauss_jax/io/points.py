@@ -14,7 +14,14 @@ METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm
 LAS_SUFFIXES = (".las", ".laz")
 TEXT_SUFFIXES = (".txt", ".xyz", ".csv", ".pts")
 CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *TEXT_SUFFIXES)
-LABEL_NAMES = ("label", "class", "classification", "scalar_label", "scalar_class", "scalar_classification")
+LABEL_NAMES = (
+    "label",
+    "class",
+    "classification",
+    "scalar_label",
+    "scalar_class",
+    "scalar_classification",
+)
 UNLABELLED = -1
 
 
@@ -26,7 +33,9 @@ class Points(NamedTuple):
     is_noise: np.ndarray | None = None
 
 
-def read_points(path: Path, units: str | None = None, codes: Collection[int] = ()) -> Iterator[Points]:
+def read_points(
+    path: Path, units: str | None = None, codes: Collection[int] = ()
+) -> Iterator[Points]:
     """`codes` are classes of the caller's own, even those that LAS reserves for other uses."""
     check_file(path, CLOUD_SUFFIXES)
     suffix = path.suffix.lower()
@@ -36,7 +45,9 @@ def read_points(path: Path, units: str | None = None, codes: Collection[int] = (
 
             yield from read_las(path, units, codes)
             return
-        read = {".ply": _read_ply, ".bin": _read_velodyne, ".npy": _read_array}.get(suffix, _read_text)
+        read = {".ply": _read_ply, ".bin": _read_velodyne, ".npy": _read_array}.get(
+            suffix, _read_text
+        )
         for chunk in read(path):
             yield chunk._replace(xyz=chunk.xyz.astype(np.float64) * METRES_PER_UNIT[units or "m"])
 
@@ -76,10 +87,24 @@ def _read_text(path: Path) -> Iterator[Points]:
     """Without a header, six columns are `x y z r g b` and seven `x y z intensity r g b`."""
     layout = tables.find_layout(path, 3)
     columns = tables.coordinate_columns(path, layout)
-    spelt = [names for names in (("r", "g", "b"), ("red", "green", "blue")) if {*names} <= {*layout.names}]
+    spelt = [
+        names
+        for names in (("r", "g", "b"), ("red", "green", "blue"))
+        if {*names} <= {*layout.names}
+    ]
     if spelt:
         columns += [layout.names.index(name) for name in spelt[0]]
     elif not layout.names and layout.columns in (6, 7):
         columns += range(layout.columns - 3, layout.columns)
     for table in tables.read_columns(path, layout, columns):
         yield Points(table[:, :3], rgb=table[:, 3:] if len(columns) > 3 else None)
+
+
+def preview_points(chunks: Iterator[Points], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Few enough rows to draw, and their coordinates."""
+    rows = np.sort(np.random.default_rng(0).choice(count, min(count, 300_000), replace=False))
+    parts, start = [], 0
+    for chunk in chunks:
+        parts.append(chunk.xyz[rows[(rows >= start) & (rows < start + len(chunk.xyz))] - start])
+        start += len(chunk.xyz)
+    return rows, np.concatenate(parts)

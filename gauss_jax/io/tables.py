@@ -25,7 +25,9 @@ class Layout(NamedTuple):
 
 
 def _fields(line: str, separator: str | None) -> list[str]:
-    fields = line.split() if separator is None else next(csv.reader([line], delimiter=separator), [])
+    fields = (
+        line.split() if separator is None else next(csv.reader([line], delimiter=separator), [])
+    )
     fields = [field.strip().strip('"') for field in fields]
     while fields and not fields[-1]:
         fields.pop()

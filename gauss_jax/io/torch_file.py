@@ -17,7 +17,12 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError, reading
 
-STORAGES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2", "LongStorage": "<i8"}
+STORAGES = {
+    "FloatStorage": "<f4",
+    "DoubleStorage": "<f8",
+    "HalfStorage": "<f2",
+    "LongStorage": "<i8",
+}
 
 
 def _tensor(
@@ -35,7 +40,9 @@ class _TensorUnpickler(pickle.Unpickler):
         data = archive.read(name)
         # The unpickler trusts lengths and memo positions, and allocates for them.
         for opcode, argument, _ in pickletools.genops(data):
-            if (opcode.name.endswith("PUT") or opcode.name == "FRAME") and int(argument or 0) > len(data):
+            if (opcode.name.endswith("PUT") or opcode.name == "FRAME") and int(argument or 0) > len(
+                data
+            ):
                 raise ValueError("its pickle is damaged")
         super().__init__(io.BytesIO(data))
         self._archive, self._root = archive, name.removesuffix("data.pkl")

@@ -20,11 +20,50 @@ def product(left: Array, right: Array) -> Array:
     return jnp.matmul(left.astype(right.dtype), right, preferred_element_type=jnp.float32)
 
 
+def transposed(matrices: Array) -> Array:
+    """A real copy. XLA would fold the transpose into the next product, and on a CPU such
+    products of stacked matrices fall back to a routine that is several times slower."""
+    return jax.lax.optimization_barrier(matrices.swapaxes(-1, -2))
+
+
+def _transposed_product(square: Array, narrow: Array) -> Array:
+    """`squareᵀ @ narrow`, copying only narrow arrays."""
+    flipped = product(transposed(narrow), square.astype(narrow.dtype))
+    return jax.lax.optimization_barrier(flipped).swapaxes(-1, -2).astype(narrow.dtype)
+
+
+@jax.custom_vjp
+def weighted_sum(
+    weights: Float[Array, "*heads n m"], values: Float[Array, "*heads m width"]
+) -> Float[Array, "*heads n width"]:
+    return product(weights, values)
+
+
+def _sum_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    weights, values = saved
+    cotangent = cotangent.astype(values.dtype)
+    return dot_logits(cotangent, values).astype(weights.dtype), _transposed_product(
+        weights, cotangent
+    )
+
+
+weighted_sum.defvjp(lambda *inputs: (weighted_sum(*inputs), inputs), _sum_backward)
+
+
+@jax.custom_vjp
 def dot_logits(
     queries: Float[Array, "*heads n width"], keys: Float[Array, "*heads m width"]
 ) -> Float[Array, "*heads n m"]:
     """Unscaled logits: scale the queries, which are far smaller."""
     return product(queries, keys.swapaxes(-1, -2))
+
+
+def _logits_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    queries, keys = saved
+    return product(cotangent, keys).astype(queries.dtype), _transposed_product(cotangent, queries)
+
+
+dot_logits.defvjp(lambda *inputs: (dot_logits(*inputs), inputs), _logits_backward)
 
 
 @jax.custom_vjp
@@ -50,8 +89,7 @@ def _attention_backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Arr
     row_sums = (scaled * output).sum(-1, keepdims=True)
     scaled = scaled.astype(values.dtype)
     logit_cotangent = weights * (dot_logits(scaled, values) - row_sums)
-    value_cotangent = product(scaled.swapaxes(-1, -2), weights).swapaxes(-1, -2)
-    return logit_cotangent, value_cotangent.astype(values.dtype)
+    return logit_cotangent, _transposed_product(weights, scaled)
 
 
 softmax_attention.defvjp(_attention_forward, _attention_backward)

@@ -27,7 +27,9 @@ class MaskedBatchNorm(nn.Module):
             count, total, squares = jax.lax.psum(sums, self.axis_name) if self.axis_name else sums
             mean = total / jnp.maximum(count, 1)
             # A pass of nothing but padding must stay finite, and leave no trace.
-            variance = jnp.where(count > 0, jnp.maximum(squares / jnp.maximum(count, 1) - mean**2, 0), 1)
+            variance = jnp.where(
+                count > 0, jnp.maximum(squares / jnp.maximum(count, 1) - mean**2, 0), 1
+            )
             rate = (1 - self.momentum) * (count > 0)
             running_mean.value += rate * (mean - running_mean.value)
             running_variance.value += rate * (variance - running_variance.value)

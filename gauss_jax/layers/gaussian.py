@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gauss_jax.layers.attention import product
+from gauss_jax.layers.attention import weighted_sum
 
 
 def gaussian_kernel(
@@ -40,7 +40,9 @@ def exponentiated_attention(
     Every row then has weight 1, and the m rows of the own shape `excess = expm1(logit)` more.
     So the output is `(excess·V + ΣV) / (excess·1 + rows)`, with half the products and no max.
     """
-    weighted = product(excess, own_values) + all_values.sum(-2, keepdims=True, dtype=jnp.float32)
+    weighted = weighted_sum(excess, own_values) + all_values.sum(
+        -2, keepdims=True, dtype=jnp.float32
+    )
     total = excess.sum(-1, keepdims=True) + all_values.shape[-2]
     return (weighted / total).astype(own_values.dtype)
 
@@ -53,7 +55,11 @@ def local_moments(
     powers = [jnp.ones_like(points[:, :1]), points, points[:, rows] * points[:, columns]]
     # The covariance is a small difference of large terms, which TF32 or bfloat16 would drown.
     sums = jnp.matmul(kernel, jnp.concatenate(powers, -1), precision="highest")
-    mass, mean, second = sums[..., :1], sums[..., 1:4] / sums[..., :1], sums[..., 4:] / sums[..., :1]
+    mass, mean, second = (
+        sums[..., :1],
+        sums[..., 1:4] / sums[..., :1],
+        sums[..., 4:] / sums[..., :1],
+    )
     scale = jnp.asarray(sigmas)[:, None, None]
     covariance = (second - mean[..., rows] * mean[..., columns]) / scale**2
     moments = [2 * (mean - points) / scale, 2 * covariance, jnp.log(mass) / 3]

@@ -16,17 +16,21 @@ class Linear(nn.Module):
     dtype: Any = jnp.float32
 
     @nn.compact
-    def __call__(self, features: Float[Array, "... inputs"]) -> Float[Array, "... width"]:
-        fan_in = features.shape[-1]
+    def weights(self, inputs: int) -> tuple[Array, Array]:
+        """The kernel and the bias, for callers that apply them in a layout of their own."""
 
         def uniform(key: Array, shape: tuple[int, ...]) -> Array:
-            return jax.random.uniform(key, shape, minval=-1.0) * fan_in**-0.5
+            return jax.random.uniform(key, shape, minval=-1.0) * inputs**-0.5
 
-        kernel = self.param("kernel", uniform, (fan_in, self.width))
+        kernel = self.param("kernel", uniform, (inputs, self.width))
+        return kernel, self.param("bias", uniform, (self.width,)) if self.use_bias else jnp.zeros(
+            ()
+        )
+
+    def __call__(self, features: Float[Array, "... inputs"]) -> Float[Array, "... width"]:
+        kernel, bias = self.weights(features.shape[-1])
         output = features.astype(self.dtype) @ kernel.astype(self.dtype)
-        if self.use_bias:
-            output += self.param("bias", uniform, (self.width,)).astype(self.dtype)
-        return output
+        return output + bias.astype(self.dtype) if self.use_bias else output
 
 
 def linear(width: int, name: str | None, dtype: Any, bias: bool = True) -> Linear:

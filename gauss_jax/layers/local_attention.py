@@ -58,7 +58,7 @@ class GaussianAttention(nn.Module):
             return rope.rotate(project(name, source, self.dot_heads), angles)
 
         values = project("value", context, len(neighbourhood.weights))
-        heads = [neighbourhood.weights.astype(self.dtype) @ values]
+        heads = [attention.weighted_sum(neighbourhood.weights, values).astype(self.dtype)]
         if self.dot_heads:
             queries = placed("query", features, neighbourhood.queries) * self.head_width**-0.5
             logits = attention.dot_logits(queries, placed("key", context, neighbourhood.keys))

@@ -66,7 +66,9 @@ class HeadGroup(NamedTuple):
             parts.append(self.gaussian_layers * pair.joined_kernel(rows, self.sigmas))
         return functools.reduce(jnp.add, parts)
 
-    def attend(self, values: Array, pair: Pair, blockwise: bool) -> Float[Array, "heads rows width"]:
+    def attend(
+        self, values: Array, pair: Pair, blockwise: bool
+    ) -> Float[Array, "heads rows width"]:
         values, sigmas = values[self.heads], self.sigmas
 
         def over_rows(attend: Callable[[Array], Array], rows: int) -> Array:
@@ -99,7 +101,9 @@ def head_groups(heads: int, sigmas: Array, rows: int) -> list[HeadGroup]:
     one_by_one = rows > CACHE_ROWS and jax.default_backend() == "cpu"
     bounds = list(range(heads + 1)) if one_by_one else sorted({0, first, heads})
     return [
-        HeadGroup(slice(start, stop), sigmas[start - first : stop - first] if start >= first else None)
+        HeadGroup(
+            slice(start, stop), sigmas[start - first : stop - first] if start >= first else None
+        )
         for start, stop in itertools.pairwise(bounds)
     ]
 

@@ -5,6 +5,7 @@ space of c dimensions. Each neighbour is shared among the atoms by the direction
 lies, and each atom has a filter of its own.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,9 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from gauss_jax.errors import choose
+from gauss_jax.layers.attention import weighted_sum
 from gauss_jax.layers.linear import linear
 
 AGGREGATIONS = ("stpc", "unordered", "max", "mean", "sum")
+BLOCK_POINTS = 1024
 
 
 def leaky_relu(features: Array) -> Array:
@@ -56,15 +59,31 @@ def atom_correlation(atoms: Float[Array, "*layers M c"], squared: bool = False) 
     return (jnp.square(cosines) if squared else cosines).sum()
 
 
+def _column_sums(matrix: Array) -> Array:
+    return sum(matrix)  # Row by row: a reduction would keep XLA from fusing what surrounds it.
+
+
 def encode_directions(
-    directions: Float[Array, "n K c"], atoms: Float[Array, "M c"], sharpness: float, threshold: float
-) -> Float[Array, "n K M"]:
+    directions: Float[Array, "c pairs"],
+    atoms: Float[Array, "M c"],
+    sharpness: float,
+    threshold: float,
+) -> Float[Array, "M pairs"]:
     """Eq. 8, with coefficients under the threshold dropped and the rest left as they are."""
-    lengths = jax.lax.rsqrt(jnp.square(directions).sum(-1, keepdims=True) + 1e-12)
+    units = directions * jax.lax.rsqrt(_column_sums(jnp.square(directions)) + 1e-12)
     # Cosines are at most 1, so the softmax needs no pass for its maximum.
-    weights = jnp.exp((directions @ (sharpness * _unit(atoms)).T) * lengths)
-    coefficients = weights / weights.sum(-1, keepdims=True)
+    weights = jnp.exp((sharpness * _unit(atoms)) @ units)
+    coefficients = weights / _column_sums(weights)
     return jnp.where(coefficients < threshold, 0, coefficients)
+
+
+def _in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
+    """On a CPU, apply a row-wise function to blocks whose intermediate results fit the cache."""
+    rows = len(arrays[0])
+    if jax.default_backend() != "cpu" or rows < 2 * BLOCK_POINTS or rows % BLOCK_POINTS:
+        return function(*arrays)
+    blocks = [array.reshape(-1, BLOCK_POINTS, *array.shape[1:]) for array in arrays]
+    return jax.lax.map(lambda block: function(*block), blocks).reshape(rows, -1)
 
 
 class STPC(nn.Module):
@@ -86,13 +105,31 @@ class STPC(nn.Module):
     ) -> Float[Array, "n width"]:
         choose("model.aggregation", self.aggregation, AGGREGATIONS)
         around = gather(features.astype(self.dtype), neighbours)
-        if self.aggregation == "stpc":
-            offsets = points[:, None] - gather(points, neighbours)
-            hidden = leaky_relu(linear(atoms.shape[1], "direction_0", jnp.float32)(offsets))
-            directions = linear(atoms.shape[1], "direction_1", jnp.float32)(hidden)
-            coefficients = encode_directions(directions, atoms, self.sharpness, self.threshold)
-            self.sow("intermediates", "coefficients", coefficients)
-            around = jnp.einsum("nkm,nkc->nmc", coefficients.astype(self.dtype), around)
-        elif self.aggregation != "unordered":
-            around = getattr(jnp, self.aggregation)(around, axis=1)
-        return linear(self.width, "filter", self.dtype, bias=False)(around.reshape(len(points), -1))
+        filters = linear(self.width, "filter", self.dtype, bias=False)
+        if self.aggregation != "stpc":
+            if self.aggregation != "unordered":
+                around = getattr(jnp, self.aggregation)(around, axis=1)
+            return filters(around.reshape(len(points), -1))
+
+        (count, width), channels = atoms.shape, features.shape[1]
+        kernel_0, bias_0 = linear(width, "direction_0", jnp.float32).weights(3)
+        kernel_1, bias_1 = linear(width, "direction_1", jnp.float32).weights(width)
+        filter_kernel = filters.weights(count * channels)[0].astype(self.dtype)
+
+        def coefficients(offsets: Array) -> Float[Array, "n M K"]:
+            # Channels come first: they are too few to fill a vector register.
+            hidden = leaky_relu(kernel_0.T @ offsets.reshape(-1, 3).T + bias_0[:, None])
+            directions = kernel_1.T @ hidden + bias_1[:, None]
+            encoded = encode_directions(directions, atoms, self.sharpness, self.threshold)
+            return jax.lax.optimization_barrier(
+                encoded.reshape(count, *offsets.shape[:2]).swapaxes(0, 1)
+            )
+
+        def convolve(offsets: Array, around: Array) -> Array:
+            by_atom = weighted_sum(coefficients(offsets), around).astype(self.dtype)
+            return by_atom.reshape(len(around), -1) @ filter_kernel
+
+        offsets = points[:, None] - gather(points, neighbours)
+        if self.is_mutable_collection("intermediates") and not self.is_initializing():
+            self.sow("intermediates", "coefficients", coefficients(offsets))
+        return _in_blocks(convolve, offsets, around)

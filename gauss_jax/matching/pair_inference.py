@@ -10,9 +10,11 @@ from scipy.spatial import KDTree
 
 from gauss_jax.errors import choose
 from gauss_jax.geometry.points import centre_by_density, nearest
-from gauss_jax.geometry.shape import checked_points
-from gauss_jax.matching.data.pairs import SURREAL_SCALE
-from gauss_jax.matching.pair_model import PairTransformer
+from gauss_jax.geometry.shape import Shape, checked_points
+from gauss_jax.matching.encoding import Encoding, build_encoding
+from gauss_jax.matching.pair_model import SURREAL_RADIUS, SURREAL_SCALE, PairTransformer
+from gauss_jax.matching.samples import draw_samples
+from gauss_jax.matching.template_model import RADIUS
 from gauss_jax.training.task import Variables
 
 
@@ -30,7 +32,9 @@ class PairNetwork:
         self.model = PairTransformer(**config.model.to_dict())
         self.variables = jax.device_put(variables)
 
-    def remap(self, x: Any, y: Any, masked_head: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def remap(
+        self, x: Any, y: Any, masked_head: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """X̂ and Ŷ for one pair, with no preprocessing. `masked_head` counts from 0."""
         x, y = (checked_points(p, name).astype(np.float32) for p, name in ((x, "x"), (y, "y")))
         heads = np.arange(self.model.heads)
@@ -54,11 +58,37 @@ class PairNetwork:
             x_hat[x_rows], y_hat[y_rows] = self.remap(x[x_rows], y[y_rows], masked_head)
         return x_hat, y_hat
 
-    def protocol_map(self, a: np.ndarray, b: np.ndarray, masked_head: int | None = None) -> np.ndarray:
+    def protocol_map(
+        self, a: np.ndarray, b: np.ndarray, masked_head: int | None = None
+    ) -> np.ndarray:
         """The authors' map from a to b, both in metres."""
         x, y = centre_by_density(a * SURREAL_SCALE), centre_by_density(b * SURREAL_SCALE)
         x_hat, y_hat = self.remap_in_parts(x, y, masked_head)
         return nearest(x_hat, y) if chamfer(x_hat, y) < chamfer(y_hat, x) else nearest(x, y_hat)
+
+    def encode_pair(self, a: Shape, b: Shape, names: tuple[str, str]) -> tuple[Encoding, Encoding]:
+        """Scale and centre both shapes as in training. A place is a position on A, then on B."""
+        count = max(self.config.data.points, 1000)
+        first, second = (
+            draw_samples(s, count, name)[-1] for s, name in zip((a, b), names, strict=True)
+        )
+        scale = float(self.variables.get("constants", {}).get("radius", SURREAL_RADIUS)) / RADIUS
+        x, y = centre_by_density(first.points * scale), centre_by_density(second.points * scale)
+        x_hat, y_hat = self.remap_in_parts(x, y)
+        encodings = []
+        for samples, own, moved, other, back in (
+            (first, x, x_hat, y, y_hat),
+            (second, y, y_hat, x, x_hat),
+        ):
+            # This network reports no doubt of its own, so a round trip has to measure it.
+            spread = np.linalg.norm(back[nearest(moved, other)] - own, axis=1) / scale
+            trust = 1 / (1 + (spread / 0.2) ** 4)
+            places = np.hstack([own, moved] if samples is first else [moved, own]) / (
+                scale * 2**0.5
+            )
+            doubt = f"only {trust.mean():.0%} of its points return when mapped there and back"
+            encodings.append(build_encoding(samples, places, spread, trust, trust.mean(), doubt))
+        return encodings[0], encodings[1]
 
     def last_attention(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The last layer's attention weights, (heads, rows, rows)."""

@@ -12,6 +12,8 @@ from gauss_jax.layers.linear import linear
 from gauss_jax.layers.residual_attention import Pair, ResidualAttention, head_groups
 
 SEPARATOR = -1.0
+SURREAL_SCALE = 0.741  # The training set's units per metre.
+SURREAL_RADIUS = 0.37  # The RMS radius of a standing adult, in those units.
 
 
 class PairTransformer(nn.Module):
@@ -37,7 +39,9 @@ class PairTransformer(nn.Module):
         choose("model.rope", self.rope, ("all", "keys"))
         choose("model.distance", self.distance, ("l1", "euclidean"))
         if self.sigmas and not set(self.gaussian_layers) & set(range(self.layers)):
-            raise GaussJaxError(f"model.gaussian_layers names none of layers 0 to {self.layers - 1}")
+            raise GaussJaxError(
+                f"model.gaussian_layers names none of layers 0 to {self.layers - 1}"
+            )
         if len(self.sigmas) > self.heads or 0 in self.sigmas:
             raise GaussJaxError(f"model.sigmas needs at most {self.heads} values, none of them 0")
         super().__post_init__()
@@ -99,7 +103,9 @@ def exact_gelu(hidden: Array) -> Array:
     return 0.5 * hidden * (1 + jax.lax.erf(hidden * 2**-0.5))
 
 
-def pair_loss(output: Float[Array, "rows 3"], x_target: Array, y_target: Array, pairs: int) -> Array:
+def pair_loss(
+    output: Float[Array, "rows 3"], x_target: Array, y_target: Array, pairs: int
+) -> Array:
     """One pair's share of the loss of a batch of `pairs`: points are summed, SEP is averaged."""
     split = len(x_target)
     points = jnp.square(output[:split] - x_target).sum()

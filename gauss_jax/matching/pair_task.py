@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from gauss_jax.geometry.points import rms_radius
 from gauss_jax.matching.data.pairs import pair_batch, shape_source
 from gauss_jax.matching.pair_inference import PairNetwork
-from gauss_jax.matching.pair_model import PairTransformer, pair_loss
+from gauss_jax.matching.pair_model import SURREAL_SCALE, PairTransformer, pair_loss
 from gauss_jax.matching.scoring import Ruler, paper_pairs
 from gauss_jax.training.task import Batch, Examples, Task, Variables, compute_dtype
 
@@ -19,6 +20,12 @@ def build_task(config: ConfigDict) -> Task:
     model = PairTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
     source, pairs = shape_source(config), config.train.batch_size // 2
     rulers = [Ruler(member.shape) for member in source.held_out]
+
+    def init(key: Array) -> Variables:
+        # `match` brings shapes to the size that the network was trained on.
+        radius = SURREAL_SCALE * np.mean([rms_radius(m.shape.vertices) for m in source.held_out])
+        few = jnp.zeros((2, 3))
+        return {**model.init(key, few, few), "constants": {"radius": jnp.float32(radius)}}
 
     def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
         def one(pair: Batch) -> Array:
@@ -35,7 +42,7 @@ def build_task(config: ConfigDict) -> Task:
         return float(np.mean(errors))
 
     return Task(
-        init=lambda key: dict(model.init(key, jnp.zeros((2, 3)), jnp.zeros((2, 3)))),
+        init=init,
         batch=lambda step: pair_batch(config, source, step),
         loss=loss,
         validate=validate,

@@ -38,7 +38,9 @@ class Ruler:
     def diameter_per_root_area(self) -> float:
         """The factor from the paper's metric to that of functional-map papers; NaN for clouds."""
         vertices, faces = self._shape
-        return np.nan if faces is None else self.diameter / np.sqrt(face_areas(vertices, faces).sum())
+        return (
+            np.nan if faces is None else self.diameter / np.sqrt(face_areas(vertices, faces).sum())
+        )
 
     def errors(self, predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
         """Distances as shares of the diameter; a match on another component costs 1."""

@@ -44,7 +44,9 @@ def build_task(config: ConfigDict) -> Task:
             scan, logits = scan_and_predict(variables, key, example)
             return template_loss(logits, family.anchors, scan.places, scan.is_stray)
 
-        return jax.vmap(one)(examples.keys, examples.batch).sum(where=examples.mask) / batch_size, {}
+        return jax.vmap(one)(examples.keys, examples.batch).sum(
+            where=examples.mask
+        ) / batch_size, {}
 
     @jax.jit
     def place_error(variables: Variables, batch: Batch) -> Array:
@@ -61,11 +63,15 @@ def build_task(config: ConfigDict) -> Task:
 
     def shares_outputs(pretrained: Variables) -> bool:
         anchors = pretrained["constants"]["anchors"]
-        return anchors.shape == family.anchors.shape and np.allclose(anchors, family.anchors, atol=1e-3)
+        return anchors.shape == family.anchors.shape and np.allclose(
+            anchors, family.anchors, atol=1e-3
+        )
 
     return Task(
         init=init,
-        batch=lambda step: family.draw(random_stream(config.seed, "train", step), batch_size, False),
+        batch=lambda step: family.draw(
+            random_stream(config.seed, "train", step), batch_size, False
+        ),
         loss=loss,
         validate=lambda variables: float(place_error(variables, held_out)),
         examples=batch_size,

@@ -32,7 +32,9 @@ def parameter_path(name: str) -> str:
         if found[2] == "0.2":
             norm = "feed_forward_norm" if is_feed_forward else "attention_norm"
             return f"{norm}_{block}/{'scale' if kind == 'weight' else kind}"
-        modules = {f"1.{theirs}": f"attention_{block}/{ours}" for theirs, ours in PROJECTIONS.items()}
+        modules = {
+            f"1.{theirs}": f"attention_{block}/{ours}" for theirs, ours in PROJECTIONS.items()
+        }
         modules |= {"1.net.0.0": f"expand_{block}", "1.net.3": f"contract_{block}"}
         if found[2] in modules:
             return f"{modules[found[2]]}/{leaf}"
@@ -68,7 +70,9 @@ def _infer_config(params: dict[str, np.ndarray], head_width: int) -> ConfigDict:
 
     *lift_widths, width = outputs("lift_{}/kernel")
     values = outputs("attention_{}/value/kernel")
-    queries = [params.get(f"attention_{layer}/query/kernel", np.empty(0)) for layer in range(len(values))]
+    queries = [
+        params.get(f"attention_{layer}/query/kernel", np.empty(0)) for layer in range(len(values))
+    ]
     gaussian_layers = [layer for layer, q in enumerate(queries) if q.shape[-1] < values[layer]]
     if not gaussian_layers:
         params.pop("sigmas", None)

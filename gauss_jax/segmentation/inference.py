@@ -55,7 +55,9 @@ class Segmenter:
         if run.config.task != "segmentation":
             raise GaussJaxError(f"{run.name}: is a matching model, not a segmentation model")
         self.config, self.codes = run.config, np.asarray(run.variables["constants"]["codes"])
-        self.model = SegmentationNetwork(len(self.codes), run.config.data.grid, **run.config.model.to_dict())
+        self.model = SegmentationNetwork(
+            len(self.codes), run.config.data.grid, **run.config.model.to_dict()
+        )
         self.variables = jax.device_put(run.variables)
         self._together = np.eye(len(self.codes), dtype=np.float32)
         for group in run.config.data.groups:
@@ -67,7 +69,9 @@ class Segmenter:
             count = regions.point_count
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
-            with tqdm(None, "Labelling", count, unit="point", unit_scale=True, delay=3, leave=False) as bar:
+            with tqdm(
+                None, "Labelling", count, unit="point", unit_scale=True, delay=3, leave=False
+            ) as bar:
                 for region in regions.parts:
                     bar.update(self._label_region(region, votes, result))
         return result
@@ -87,17 +91,28 @@ class Segmenter:
                 inputs = [
                     (
                         padded(embedding.take(cells, axis=0), RAW_BLOCK),
-                        padded(point_details(offsets @ turn if data.rotate else offsets, block["attributes"], data.grid), RAW_BLOCK),
+                        padded(
+                            point_details(
+                                offsets @ turn if data.rotate else offsets,
+                                block["attributes"],
+                                data.grid,
+                            ),
+                            RAW_BLOCK,
+                        ),
                     )
                     for embedding, turn in zip(embeddings, turns, strict=True)
                 ]
-                best, confidence = jax.device_get(_decide(self.model, self.variables, inputs, self._together))
+                best, confidence = jax.device_get(
+                    _decide(self.model, self.variables, inputs, self._together)
+                )
                 result.labels[block["index"]] = self.codes[best[: len(block)]]
                 result.confidence[block["index"]] = confidence[: len(block)]
             done += len(core)
         return done
 
-    def _embed_grid(self, grid: Grid, origin: np.ndarray, turn: np.ndarray, vote: int) -> np.ndarray:
+    def _embed_grid(
+        self, grid: Grid, origin: np.ndarray, turn: np.ndarray, vote: int
+    ) -> np.ndarray:
         """Each vote cuts other windows, and turns them too if the model was trained on turned crops."""
         data = self.config.data
         size = data.crop_points * (data.window_crops if len(grid.points) > data.crop_points else 1)
@@ -107,7 +122,9 @@ class Segmenter:
             order = np.random.default_rng(vote).permutation(len(members))
             points = grid.points.take(members[order], axis=0)
             points = centred(points, points.mean(0, np.float64), origin, data.centring)
-            levels = build_pyramid(points @ turn if data.rotate else points, size, self.config.model)
+            levels = build_pyramid(
+                points @ turn if data.rotate else points, size, self.config.model
+            )
             features = padded(grid.features.take(members[order], axis=0), size)
             return window[0], np.argsort(order)[: len(window[0])], (features, levels)
 
@@ -116,6 +133,10 @@ class Segmenter:
         for core, rows, inputs in prefetched(prepare, windows):
             embedding[core] = np.asarray(_embed(self.model, self.variables, *inputs))[rows]
         return embedding
+
+
+def load_model(run: Run) -> Segmenter:
+    return Segmenter(run)
 
 
 @functools.cache
@@ -148,12 +169,16 @@ def segment(
         xyz = checked_points(points, "points") * METRES_PER_UNIT[units or "m"]
         if rgb is not None and np.shape(rgb) != xyz.shape:
             raise GaussJaxError(f"rgb: has shape {np.shape(rgb)}, but the points have {xyz.shape}")
-        result = model.label(in_chunks(Points(xyz, rgb=None if rgb is None else np.asarray(rgb))), "points", votes)
+        result = model.label(
+            in_chunks(Points(xyz, rgb=None if rgb is None else np.asarray(rgb))), "points", votes
+        )
     labels = result.labels.astype(np.int32)
     return (labels, result.confidence.astype(np.float32)) if return_confidence else labels
 
 
-def label_file(model: Segmenter, path: Path, units: str | None, votes: int, relabel_all: bool) -> Labelling:
+def label_file(
+    model: Segmenter, path: Path, units: str | None, votes: int, relabel_all: bool
+) -> Labelling:
     kept: list[tuple[np.ndarray, np.ndarray]] = []
 
     def chunks() -> Iterable[Points]:

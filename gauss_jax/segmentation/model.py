@@ -45,7 +45,9 @@ class SegmentationNetwork(nn.Module):
 
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.blocks) == len(self.ratios):
-            raise GaussJaxError("model.widths, model.blocks and model.ratios need one entry per level")
+            raise GaussJaxError(
+                "model.widths, model.blocks and model.ratios need one entry per level"
+            )
         super().__post_init__()
 
     def setup(self) -> None:
@@ -62,7 +64,9 @@ class SegmentationNetwork(nn.Module):
         """A description of each grid point, from which `classify` labels the raw points in its cell."""
         masks = [level.mask if train else None for level in levels]
         atoms = iter(self.dictionary())
-        features = self._unit(self._located(features, levels[0]), max(8, self.widths[0] // 2), masks[0], "stem")
+        features = self._unit(
+            self._located(features, levels[0]), max(8, self.widths[0] // 2), masks[0], "stem"
+        )
         skips = []
         for depth, level in enumerate(levels[:-1]):
             for block in range(self.blocks[depth]):
@@ -84,7 +88,9 @@ class SegmentationNetwork(nn.Module):
     def classify(self, embedding: Array, details: Array) -> Array:
         """Logits of raw points. `details` are their offsets in the cell and their own attributes."""
         for index, layer in enumerate(self.point_layers):
-            embedding = leaky_relu(layer(jnp.concatenate([embedding, details], -1) if index == 0 else embedding))
+            embedding = leaky_relu(
+                layer(jnp.concatenate([embedding, details], -1) if index == 0 else embedding)
+            )
         return self.output(embedding)
 
     def __call__(self, features: Array, levels: list[Level], details: Array) -> Array:
@@ -95,7 +101,9 @@ class SegmentationNetwork(nn.Module):
         return jnp.concatenate([level.points, features], -1) if self.coordinates else features
 
     @nn.nowrap
-    def _unit(self, features: Array, width: int, mask: Array | None, name: str, add: Any = 0) -> Array:
+    def _unit(
+        self, features: Array, width: int, mask: Array | None, name: str, add: Any = 0
+    ) -> Array:
         mixed = linear(width, name, self.dtype, bias=False)(features) + add
         return leaky_relu(MaskedBatchNorm(self.axis_name, name=f"{name}_norm")(mixed, mask))
 
@@ -107,7 +115,9 @@ class SegmentationNetwork(nn.Module):
         narrow = self._unit(self._located(features, level), width // 2, mask, f"{name}_features")
         layer = STPC(width, self.sharpness, self.threshold, self.aggregation, self.dtype, name=name)
         # On a surface, keeping a quarter of the points doubles their spacing.
-        filtered = layer(level.points / (self.grid * 2 ** (depth + 1)), narrow, level.neighbours, atoms)
+        filtered = layer(
+            level.points / (self.grid * 2 ** (depth + 1)), narrow, level.neighbours, atoms
+        )
         filtered = leaky_relu(MaskedBatchNorm(self.axis_name, name=f"{name}_norm")(filtered, mask))
         if features.shape[-1] != 2 * width:
             features = linear(2 * width, f"{name}_shortcut", self.dtype, bias=False)(features)

@@ -21,7 +21,9 @@ def scores(confusion: np.ndarray) -> dict[str, Any]:
         "OA": float(correct.sum() / max(true.sum(), 1)),
         "mAcc": float((correct[occurs] / true[occurs]).sum() / count),
         "mIoU": float(iou[occurs].sum() / count),
-        "IoU": [float(value) if present else None for value, present in zip(iou, occurs, strict=True)],
+        "IoU": [
+            float(value) if present else None for value, present in zip(iou, occurs, strict=True)
+        ],
     }
 
 

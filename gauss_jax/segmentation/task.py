@@ -66,7 +66,7 @@ def build_task(config: ConfigDict) -> Task:
     data, batch_size = config.data, config.train.batch_size
     source = open_data(data, data.path)
     pieces = cached_pieces(source.training, data)
-    codes, shares = _classes(pieces, list(source.class_names), data.path or source.name)
+    codes, shares = _classes(pieces, source.codes, data.path or source.name)
     weights = (shares + 0.02) ** -config.loss.class_weight_power
     weights = jnp.asarray(weights / (weights @ shares), jnp.float32)
     crops = Crops(config, pieces, codes)
@@ -87,7 +87,9 @@ def build_task(config: ConfigDict) -> Task:
         )
         embedding = embedding.reshape(*batch["classes"].shape, -1)
         if model.dropout:
-            draw = functools.partial(jax.random.bernoulli, p=1 - model.dropout, shape=embedding.shape[1:])
+            draw = functools.partial(
+                jax.random.bernoulli, p=1 - model.dropout, shape=embedding.shape[1:]
+            )
             embedding *= jax.vmap(draw)(examples.keys) / (1 - model.dropout)
         logits: Any = model.apply(variables, embedding, batch["details"], method="classify")
         targets = jax.nn.one_hot(batch["classes"], len(codes)) * weights  # Zero where unlabelled.
@@ -108,7 +110,9 @@ def build_task(config: ConfigDict) -> Task:
         rng, confusion = random_stream(0, "validation"), np.zeros((len(codes), len(codes)), int)
         for spot in visit_spots(held_out, VALIDATION_CROPS, data, rng):
             crop = Crops(config, held_out, codes).crop(spot, rng, augment=False)
-            logits = np.asarray(predict(variables, crop["features"], crop["levels"], crop["details"]))
+            logits = np.asarray(
+                predict(variables, crop["features"], crop["levels"], crop["details"])
+            )
             confusion += confusion_matrix(crop["classes"], logits.argmax(1), len(codes))
         return 1 - scores(confusion)["mIoU"]
 

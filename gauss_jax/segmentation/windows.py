@@ -8,7 +8,9 @@ import numpy as np
 CORE_SHARE = 0.75
 
 
-def cover(points: np.ndarray, wanted: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def cover(
+    points: np.ndarray, wanted: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs (core, context) of indices, at most `size` together. The cores partition `wanted`."""
     core, context = np.flatnonzero(wanted), np.flatnonzero(~wanted)
     parts = 1 if len(points) <= size else math.ceil(len(core) / (CORE_SHARE * size))

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import zlib
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from etils import epath
 from orbax.checkpoint import v1 as orbax
 
 from gauss_jax.errors import GaussJaxError, first_line
-from gauss_jax.training.stored import FORMAT_VERSION, NewerFormatError, check_version
+from gauss_jax.training.stored import FORMAT_VERSION, NewerFormatError, check_version, checksum
 
 log = logging.getLogger(__name__)
 
@@ -50,16 +49,9 @@ def _load(path: epath.Path, step: int, parts: tuple[str, ...]) -> Checkpoint:
     record = check_version(orbax.load_checkpointables(path, {"record": None})["record"], path)
     loaded = orbax.load_checkpointables(path, dict.fromkeys(parts))
     for name in parts:
-        if _checksum(loaded[name]) != record["checksums"][name]:
+        if checksum(loaded[name]) != record["checksums"][name]:
             raise ValueError(f"the checksum of its {name} is wrong")
     return Checkpoint(step, loaded, record)
-
-
-def _checksum(arrays: dict[str, np.ndarray]) -> int:
-    checksum = 0
-    for key in sorted(arrays):
-        checksum = zlib.crc32(np.ascontiguousarray(arrays[key]).data, checksum)
-    return checksum
 
 
 def set_aside(folder: epath.Path, after: int) -> None:
@@ -84,7 +76,7 @@ class Writer:
         )
 
     def save(self, step: int, parts: Parts, record: dict[str, Any]) -> None:
-        checksums = {name: _checksum(arrays) for name, arrays in parts.items()}
+        checksums = {name: checksum(arrays) for name, arrays in parts.items()}
         record = {"format_version": FORMAT_VERSION, **record, "checksums": checksums}
         self._guarded(self._checkpointer.wait)
         self._guarded(

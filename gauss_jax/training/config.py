@@ -84,7 +84,9 @@ def conflicts(stored: ConfigDict, given: ConfigDict) -> list[str]:
     """The differences that forbid resuming, in words."""
     if stored.task != given.task:
         return [f"task was {stored.task!r}, now {given.task!r}"]
-    before, now = (flatten_dict(from_stored(c.to_dict()).to_dict(), sep=".") for c in (stored, given))
+    before, now = (
+        flatten_dict(from_stored(c.to_dict()).to_dict(), sep=".") for c in (stored, given)
+    )
     return [
         f"{key} was {before.get(key)!r}, now {now.get(key)!r}"
         for key in sorted((before.keys() | now.keys()) - FREE_ON_RESUME)

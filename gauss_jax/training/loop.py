@@ -1,13 +1,10 @@
 """The training loop."""
 
 import logging
-import os
 import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -56,7 +53,9 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         )
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
         keeper = _Bookkeeper(config, task, folder, reporter, progress)
-        batches = prefetched(lambda step: launcher.place_batch(task.batch(step)), range(start, total))
+        batches = prefetched(
+            lambda step: launcher.place_batch(task.batch(step)), range(start, total)
+        )
         stack.enter_context(closing(batches))
         state = launcher.place_state(state)
         for step, inputs in enumerate(batches, start + 1):

@@ -48,7 +48,9 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         with reading(path, "exported weights"), path.open("rb") as file, np.load(file) as stored:
             record = check_version(json.loads(str(stored["record"])), path)
             weights = {key: stored[key] for key in stored if key != "record"}
-        weights = {k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()}
+        weights = {
+            k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()
+        }
         return _run(record, weights, path.stem)
 
     from gauss_jax.training.checkpoints import load_newest  # Orbax takes a second to import.

@@ -1,5 +1,6 @@
 """What every stored form of a model shares: a format version and flat, named arrays."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -32,3 +33,10 @@ def flatten(tree: Any) -> dict[str, np.ndarray]:
 
 def unflatten_like(target: Any, flat: dict[str, np.ndarray]) -> Any:
     return jax.tree.unflatten(jax.tree.structure(target), [flat[key] for key in flatten(target)])
+
+
+def checksum(arrays: dict[str, np.ndarray]) -> int:
+    total = 0
+    for key in sorted(arrays):
+        total = zlib.crc32(np.ascontiguousarray(arrays[key]).data, total)
+    return total

@@ -111,7 +111,10 @@ def shaped_transforms(
 
 def transformed(transforms: Any, points: Any) -> Any:
     """Apply (..., 3, 4) transforms to (..., 3) points."""
-    return sum(transforms[..., axis] * points[..., axis, None] for axis in range(3)) + transforms[..., 3]
+    return (
+        sum(transforms[..., axis] * points[..., axis, None] for axis in range(3))
+        + transforms[..., 3]
+    )
 
 
 def skin(body: Body, shapes: Any, transforms: Any) -> Any:
@@ -119,4 +122,6 @@ def skin(body: Body, shapes: Any, transforms: Any) -> Any:
     lead = shapes.shape[:-1]
     offsets = shapes @ body.shape_basis.reshape(shapes.shape[-1], -1)
     blended = body.skinning @ transforms.reshape(*lead, -1, 12)
-    return transformed(blended.reshape(*lead, -1, 3, 4), offsets.reshape(*lead, -1, 3) + body.template)
+    return transformed(
+        blended.reshape(*lead, -1, 3, 4), offsets.reshape(*lead, -1, 3) + body.template
+    )

@@ -68,7 +68,9 @@ def draw_leg(body: Body, rng: np.random.Generator, effort: np.ndarray) -> Rotati
         "upperleg01": turn(X, -hip) @ turn(Z, spread) @ turn(thigh, twist / 2),
         "upperleg02": turn(thigh, twist / 2),
         "lowerleg01": turn(X, knee + rng.normal(0, 4, count)),
-        "foot": turn(Y, rng.normal(0, 10, count)) @ turn(X, ankle) @ turn(Z, rng.normal(0, 7, count)),
+        "foot": turn(Y, rng.normal(0, 10, count))
+        @ turn(X, ankle)
+        @ turn(Z, rng.normal(0, 7, count)),
     }
 
 
@@ -109,7 +111,10 @@ def draw_fingers(body: Body, rng: np.random.Generator, count: int) -> Rotations:
     base, middle = (_segment(body, f"finger3-{i}.L", f"finger3-{i + 1}.L") for i in (1, 2))
     knuckles = knuckles * np.sign(np.cross(base, middle) @ knuckles)
     thumb = unit(
-        np.cross(_segment(body, "finger1-2.L", "finger1-3.L"), _segment(body, "finger1-2.L", "finger5-1.L"))
+        np.cross(
+            _segment(body, "finger1-2.L", "finger1-3.L"),
+            _segment(body, "finger1-2.L", "finger5-1.L"),
+        )
     )
     curl = np.where(rng.random(count) < 0.3, rng.uniform(20, 75, count), rng.normal(0, 10, count))
     rotations = {}

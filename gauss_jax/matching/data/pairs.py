@@ -15,9 +15,9 @@ from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.body import load_body, skin
 from gauss_jax.matching.data.collection import Member, generated_members, stacked_members
 from gauss_jax.matching.data.poses import draw_bodies
+from gauss_jax.matching.pair_model import SURREAL_SCALE
 from gauss_jax.training.task import Batch, random_stream
 
-SURREAL_SCALE = 0.741  # SURREAL's units per metre.
 VALIDATION_SHAPES = 16
 
 
@@ -35,7 +35,9 @@ def shape_source(config: ConfigDict) -> ShapeSource:
         raise GaussJaxError("train.batch_size counts shapes, two to a pair, so it must be even")
     source = _surreal(config) if config.data.path else _generated(config)
     if source.shapes_per_epoch < config.train.batch_size:
-        raise GaussJaxError(f"train.batch_size exceeds the {source.shapes_per_epoch} training shapes")
+        raise GaussJaxError(
+            f"train.batch_size exceeds the {source.shapes_per_epoch} training shapes"
+        )
     return source
 
 
@@ -99,7 +101,9 @@ def pair_batch(config: ConfigDict, source: ShapeSource, step: int) -> Batch:
     pairs = shapes.reshape(-1, 2, *shapes.shape[1:])
     if settings.resample and source.faces is not None:
         samplers = [sample_surface(pair[0], source.faces, settings.points, rng) for pair in pairs]
-        pairs = np.array([[take @ x, take @ y] for take, (x, y) in zip(samplers, pairs, strict=True)])
+        pairs = np.array(
+            [[take @ x, take @ y] for take, (x, y) in zip(samplers, pairs, strict=True)]
+        )
     if settings.rotate:
         pairs = np.array([[shape @ paper_rotation(rng).T for shape in pair] for pair in pairs])
     pairs = np.array([[centre_by_density(shape) for shape in pair] for pair in pairs])

@@ -67,7 +67,9 @@ def _set_limb(
 def _draw_freely(body: Body, rng: np.random.Generator, count: int) -> np.ndarray:
     def effort(at_ease: float) -> np.ndarray:
         relaxed = rng.random(count) < at_ease
-        return np.where(relaxed, rng.uniform(0, 0.25, count), rng.uniform(0.3, 1.2, count).clip(0, 1))
+        return np.where(
+            relaxed, rng.uniform(0, 0.25, count), rng.uniform(0.3, 1.2, count).clip(0, 1)
+        )
 
     poses = _rest_poses(body, count)
     for name, rotations in joint_ranges.draw_trunk(rng, effort(0.35)).items():
@@ -128,7 +130,9 @@ def _touch(
     seen = poses[rows] if side == "L" else _mirrored(body, poses[rows])
     transforms = joint_transforms(body, seen, body.joints)
     spots = rng.integers(len(reach.targets), size=len(rows))
-    goals = transformed(transforms[np.arange(len(rows)), reach.carriers[spots]], reach.targets[spots])
+    goals = transformed(
+        transforms[np.arange(len(rows)), reach.carriers[spots]], reach.targets[spots]
+    )
     base = transforms[:, reach.base]
     misses, found = reach.tips.query(np.einsum("nab,na->nb", base[..., :3], goals - base[..., 3]))
     solved = {name: rotations[found[misses < 0.1]] for name, rotations in reach.rotations.items()}

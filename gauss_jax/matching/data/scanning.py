@@ -72,7 +72,9 @@ def mesh_surface(key: Array, vertices: Array, faces: Array, places: Array) -> Su
     corners = vertices[faces]
     normals = jnp.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     areas = jnp.linalg.norm(normals, axis=1)
-    return Surface((weights * corners).sum(1), _unit(normals), areas, (weights * places[faces]).sum(1))
+    return Surface(
+        (weights * corners).sum(1), _unit(normals), areas, (weights * places[faces]).sum(1)
+    )
 
 
 def simulate_scan(key: Array, surface: Surface, count: int) -> Scan:
@@ -92,7 +94,9 @@ def simulate_scan(key: Array, surface: Surface, count: int) -> Scan:
     box = dice.uniform(-0.1, 1.1, (count, 3)) * jnp.ptp(dense, axis=0) + dense.min(0)
     points = jnp.where(is_stray[:, None], box, points)
     is_junk = dice.chance(0.02)
-    points, normals = jnp.where(is_junk, jnp.stack(_junk(dice, count)), jnp.stack([points, normals]))
+    points, normals = jnp.where(
+        is_junk, jnp.stack(_junk(dice, count)), jnp.stack([points, normals])
+    )
     normals = _unit(normals + dice.uniform(0, 0.2) * dice.normal(count, 3)) * dice.chance(0.4)
 
     points, rotation = principal_frame(points[slots], dice.uniform(0, 4).astype(int))

@@ -15,13 +15,31 @@ from gauss_jax.io.points import UNLABELLED, Points, read_points
 from gauss_jax.io.shapes import files_in
 from gauss_jax.segmentation.data.sources import Cloud, DataSet, hold_out
 
-S3DIS_CLASSES = (
-    "ceiling floor wall beam column window door table chair sofa bookcase board clutter"
-).split()
-SEMANTIC3D_CLASSES = (
-    "man-made terrain,natural terrain,high vegetation,low vegetation,buildings,hard scape,"
-    "artefacts,cars"
-).split(",")
+S3DIS_CLASSES = [
+    "ceiling",
+    "floor",
+    "wall",
+    "beam",
+    "column",
+    "window",
+    "door",
+    "table",
+    "chair",
+    "sofa",
+    "bookcase",
+    "board",
+    "clutter",
+]
+SEMANTIC3D_CLASSES = [
+    "man-made terrain",
+    "natural terrain",
+    "high vegetation",
+    "low vegetation",
+    "buildings",
+    "hard scape",
+    "artefacts",
+    "cars",
+]
 SEMANTIC3D_VALIDATION = ("bildstein_station3", "sg27_station2")
 SEMANTIC3D_SUBMISSIONS = {
     "marketplacefeldkirch_station4": "marketsquarefeldkirch4",
@@ -51,6 +69,11 @@ KITTI_CLASSES = {
     "pole": (80,),
     "traffic-sign": (81,),
 }
+CLASS_NAMES = {
+    "s3dis": dict(enumerate(S3DIS_CLASSES)),
+    "semantic3d": dict(enumerate(SEMANTIC3D_CLASSES, 1)),
+    "semantickitti": {ids[0]: name for name, ids in KITTI_CLASSES.items()},
+}
 
 
 def s3dis(path: Path, data: ConfigDict) -> DataSet:
@@ -68,9 +91,16 @@ def s3dis(path: Path, data: ConfigDict) -> DataSet:
         raise GaussJaxError(f"{path}: holds no Area_N/room/Annotations folders")
     prefix = f"Area_{data.test_area}_"
     test = [room for room in rooms if room.name.startswith(prefix)]
-    training, validation = hold_out([r for r in rooms if not r.name.startswith(prefix)], data.validation)
-    names = dict(enumerate(S3DIS_CLASSES))
-    return DataSet(f"S3DIS without Area {data.test_area}", training, validation, test, names)
+    training, validation = hold_out(
+        [r for r in rooms if not r.name.startswith(prefix)], data.validation
+    )
+    return DataSet(
+        f"S3DIS without Area {data.test_area}",
+        training,
+        validation,
+        test,
+        list(CLASS_NAMES["s3dis"]),
+    )
 
 
 def _read_room(objects: tuple[Path, ...]) -> Iterator[Points]:
@@ -86,7 +116,10 @@ def _without_control_bytes(text: bytes) -> bytes:
     """The download has a few stray bytes: in place of a space if the row is then short, else extra."""
     control = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
     while found := control.search(text):
-        start, stop = text.rfind(b"\n", 0, found.start()) + 1, (text + b"\n").index(b"\n", found.start())
+        start, stop = (
+            text.rfind(b"\n", 0, found.start()) + 1,
+            (text + b"\n").index(b"\n", found.start()),
+        )
         dropped = control.sub(b"", text[start:stop])
         row = dropped if len(dropped.split()) == 6 else control.sub(b" ", text[start:stop])
         text = text[:start] + row + text[stop:]
@@ -106,8 +139,9 @@ def semantic3d(path: Path, data: ConfigDict) -> DataSet:
             test.append(Cloud(file.stem, (file,), partial(read_points, file), submission))
     if not training + validation + test:
         raise GaussJaxError(f"{path}: holds no Semantic3D stations; unpack the .7z archives first")
-    names = dict(enumerate(SEMANTIC3D_CLASSES, 1))
-    return DataSet("Semantic3D", training, validation, validation + test, names)
+    return DataSet(
+        "Semantic3D", training, validation, validation + test, list(CLASS_NAMES["semantic3d"])
+    )
 
 
 def _read_station(file: Path, label_file: Path) -> Iterator[Points]:
@@ -115,7 +149,9 @@ def _read_station(file: Path, label_file: Path) -> Iterator[Points]:
     for points in read_points(file):
         labels = next(label_chunks, np.zeros((0, 1)))[:, 0].astype(np.int32)
         if len(labels) != len(points.xyz):
-            raise GaussJaxError(f"{label_file}: does not have one label for each point of {file.name}")
+            raise GaussJaxError(
+                f"{label_file}: does not have one label for each point of {file.name}"
+            )
         yield points._replace(labels=np.where(labels == 0, UNLABELLED, labels))
 
 
@@ -133,8 +169,9 @@ def semantic_kitti(path: Path, data: ConfigDict) -> DataSet:
             (validation if sequence == "08" else training).append(cloud)
     if not training + validation + test:
         raise GaussJaxError(f"{path}: holds no sequences/NN/velodyne/*.bin scans")
-    names = {ids[0]: name for name, ids in KITTI_CLASSES.items()}
-    return DataSet("SemanticKITTI", training, validation, validation + test, names)
+    return DataSet(
+        "SemanticKITTI", training, validation, validation + test, list(CLASS_NAMES["semantickitti"])
+    )
 
 
 def _read_sweep(file: Path, label_file: Path) -> Iterator[Points]:

@@ -5,8 +5,17 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
-from gauss_jax.segmentation.data.benchmarks import READERS
+from gauss_jax.segmentation.data.benchmarks import CLASS_NAMES, READERS
 from gauss_jax.segmentation.data.sources import DataSet, folder_data, generated_data
+
+ASPRS_NAMES = {
+    1: "other",
+    2: "ground",
+    3: "low vegetation",
+    4: "medium vegetation",
+    5: "high vegetation",
+    6: "building",
+}
 
 
 def open_data(data: ConfigDict, path: str | None) -> DataSet:
@@ -14,7 +23,16 @@ def open_data(data: ConfigDict, path: str | None) -> DataSet:
     if path is None:
         if data.source == "generated":
             return generated_data()
-        raise GaussJaxError(f"this config needs its {data.source} data: add --config.data.path=FOLDER")
+        raise GaussJaxError(
+            f"this config needs its {data.source} data: add --config.data.path=FOLDER"
+        )
     if not Path(path).exists():
         raise GaussJaxError(f"{path}: no such file or folder")
     return READERS.get(data.source, folder_data)(Path(path), data)
+
+
+def class_names(data: ConfigDict, codes: list[int]) -> dict[int, str]:
+    """A user's own codes get no names: they need not be ASPRS codes."""
+    is_asprs = data.source == "generated" or set(data.classes) == set(ASPRS_NAMES)
+    known = CLASS_NAMES.get(data.source, ASPRS_NAMES if is_asprs else {})
+    return {code: known.get(code, f"class {code}") for code in codes}

@@ -18,14 +18,18 @@ Spot = tuple[int, np.ndarray]  # A piece, and a position in it.
 
 
 def _squared_distances(points: np.ndarray, centre: np.ndarray, data: ConfigDict) -> np.ndarray:
-    return sum(np.square(points[:, axis] - centre[axis]) for axis in range(2 if data.columns else 3))
+    return sum(
+        np.square(points[:, axis] - centre[axis]) for axis in range(2 if data.columns else 3)
+    )
 
 
 def _smallest(values: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argpartition(values, min(count, len(values)) - 1)[:count])
 
 
-def visit_spots(pieces: list[Piece], count: int, data: ConfigDict, rng: np.random.Generator) -> list[Spot]:
+def visit_spots(
+    pieces: list[Piece], count: int, data: ConfigDict, rng: np.random.Generator
+) -> list[Spot]:
     """Each crop is centred on the least visited place, and its points gain (1 − d²/d²max)².
 
     Scores are kept per run of stored points, which makes replaying a whole epoch cheap.
@@ -47,7 +51,9 @@ def visit_spots(pieces: list[Piece], count: int, data: ConfigDict, rng: np.rando
 
 
 def one_spot_each(pieces: list[Piece], rng: np.random.Generator) -> list[Spot]:
-    return [(index, rng.choice(pieces[index].run_centres)) for index in rng.permutation(len(pieces))]
+    return [
+        (index, rng.choice(pieces[index].run_centres)) for index in rng.permutation(len(pieces))
+    ]
 
 
 def random_transform(data: ConfigDict, rng: np.random.Generator) -> np.ndarray:
@@ -55,7 +61,9 @@ def random_transform(data: ConfigDict, rng: np.random.Generator) -> np.ndarray:
     transform = np.diag(np.exp(rng.uniform(-data.stretch, data.stretch, 3) * (1, 1, 0.5)))
     transform[:2, 2] = rng.uniform(-data.slope, data.slope, 2) * (rng.random() < 0.3)
     if data.rotate:
-        transform = turn_about_z(rng.uniform(0, 2 * np.pi)) * (rng.choice([-1, 1]), 1, 1) @ transform
+        transform = (
+            turn_about_z(rng.uniform(0, 2 * np.pi)) * (rng.choice([-1, 1]), 1, 1) @ transform
+        )
     return transform.astype(np.float32)
 
 
@@ -69,20 +77,26 @@ class Crops:
         self._config, self._pieces, self._codes = config, pieces, codes
         self._lock = threading.Lock()
         self._epoch_spots = functools.lru_cache(2)(self._plan_epoch)
-        self.steps_per_epoch = config.data.steps_per_epoch or -(-len(pieces) // config.train.batch_size)
+        self.steps_per_epoch = config.data.steps_per_epoch or -(
+            -len(pieces) // config.train.batch_size
+        )
 
     def _plan_epoch(self, epoch: int) -> list[Spot]:
         config, rng = self._config, random_stream(self._config.seed, "visits", epoch)
         if not config.data.steps_per_epoch:
             return one_spot_each(self._pieces, rng)
-        return visit_spots(self._pieces, self.steps_per_epoch * config.train.batch_size, config.data, rng)
+        return visit_spots(
+            self._pieces, self.steps_per_epoch * config.train.batch_size, config.data, rng
+        )
 
     def batch(self, step: int) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
         with self._lock:
             spots = self._epoch_spots(epoch)
         size, rng = self._config.train.batch_size, random_stream(self._config.seed, "crops", step)
-        chosen = [spots[index % len(spots)] for index in range(position * size, (position + 1) * size)]
+        chosen = [
+            spots[index % len(spots)] for index in range(position * size, (position + 1) * size)
+        ]
         crops = [self.crop(spot, rng, augment=True) for spot in chosen]
         return jax.tree.map(lambda *arrays: np.stack(arrays), *crops)
 

@@ -27,7 +27,9 @@ class Grid(NamedTuple):
 
     def offsets(self, records: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """From each raw point's centroid to the point, in metres."""
-        return ((records["ticks"] - self.corner) / TICKS_PER_METRE - self.points[cells]).astype(np.float32)
+        return ((records["ticks"] - self.corner) / TICKS_PER_METRE - self.points[cells]).astype(
+            np.float32
+        )
 
 
 def feature_count(data: ConfigDict) -> int:
@@ -68,7 +70,9 @@ def subsample(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> G
     if data.heights:
         z, pixels = sums[3], (sums[1:3] // (cell * RASTER_CELLS)).astype(int)
         features += [4 * (z - lowest) / cell, 4 * (highest - z) / cell, np.log(sums[0]) / 2]
-        features += [np.log1p(4 * (z - ground) / cell) / 2 for ground in _ground_levels(pixels, lowest)]
+        features += [
+            np.log1p(4 * (z - ground) / cell) / 2 for ground in _ground_levels(pixels, lowest)
+        ]
     table = np.array(features, np.float32).reshape(-1, len(keys)).T.copy()
     points = (sums[1:4].T / TICKS_PER_METRE).astype(np.float32, order="C")
     return Grid(corner, cell, keys, points, table, is_core)

@@ -11,13 +11,25 @@ from gauss_jax.segmentation.model import Level
 def padded(array: np.ndarray, size: int, fill: int = 0) -> np.ndarray:
     if len(array) == size:
         return array
-    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])
+    return np.concatenate(
+        [array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)]
+    )
 
 
-def centred(points: np.ndarray, centre: np.ndarray, origin: np.ndarray, centring: str) -> np.ndarray:
+def _padded_indices(indices: np.ndarray, size: int, limit: int) -> np.ndarray:
+    """Padding points to many rows: on a GPU, gradients that all land on one row queue up."""
+    spread = np.arange(len(indices), size, dtype=np.int32) % limit
+    return np.concatenate([indices, np.broadcast_to(spread, (*indices.shape[1:], len(spread))).T])
+
+
+def centred(
+    points: np.ndarray, centre: np.ndarray, origin: np.ndarray, centring: str
+) -> np.ndarray:
     """Axes that are not centred get the file's own coordinates back."""
     choose("data.centring", centring, ("xyz", "xy", "none"))
-    return (points + np.where([axis in centring for axis in "xyz"], -centre, origin)).astype(np.float32)
+    return (points + np.where([axis in centring for axis in "xyz"], -centre, origin)).astype(
+        np.float32
+    )
 
 
 def point_details(offsets: np.ndarray, attributes: np.ndarray, grid: float) -> np.ndarray:
@@ -39,9 +51,14 @@ def build_pyramid(points: np.ndarray, size: int, model: ConfigDict) -> list[Leve
         # The nearest kept point is nearly always among the neighbours.
         nearest = found[np.arange(len(points)), (found < kept).argmax(1)]
         nearest[nearest >= kept] = tree.query(points[nearest >= kept])[1]
-        arrays = points, np.ones(len(points), bool), found, found[:kept], nearest
-        sizes = size, size, size, coarser_size, size
-        levels.append(Level._make(map(padded, arrays, sizes)))
+        mask = np.arange(size) < len(points)
+        neighbours, nearest = (
+            _padded_indices(found, size, size),
+            _padded_indices(nearest, size, coarser_size),
+        )
+        levels.append(
+            Level(padded(points, size), mask, neighbours, neighbours[:coarser_size], nearest)
+        )
         points, size = points[:kept], coarser_size
     nothing = np.zeros(0, np.int32)
     last = padded(points, size), np.arange(size) < len(points), nothing, nothing, nothing

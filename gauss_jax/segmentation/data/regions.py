@@ -69,7 +69,9 @@ def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> I
         side = data.region_cells * cell_ticks(data)
         # Equal regions, because a sliver at the edge would be nearly all overlap.
         extent = np.nan_to_num((high - low)[:2], neginf=0) * TICKS_PER_METRE + 2
-        sides = np.ceil(extent / np.ceil(extent / side) / cell_ticks(data)).astype(int) * cell_ticks(data)
+        sides = np.ceil(extent / np.ceil(extent / side) / cell_ticks(data)).astype(
+            int
+        ) * cell_ticks(data)
         paths: dict[tuple[int, int], Path] = {}
         for chunk in _read(spill, _SPILLED):
             records = np.empty(len(chunk), RECORD)
@@ -123,7 +125,9 @@ def _check_bounds(low: np.ndarray, high: np.ndarray, count: int, name: object) -
     if not extent.any():
         raise GaussJaxError(f"{name}: all points are equal")
     if extent.max() > 4e7:
-        raise GaussJaxError(f"{name}: spans {extent.max():.3g} m, more than the Earth; check its units")
+        raise GaussJaxError(
+            f"{name}: spans {extent.max():.3g} m, more than the Earth; check its units"
+        )
     on_globe = (np.maximum(-low, high)[:2] <= 360).all()
     if count > 20 and on_globe and 0 < extent[:2].max() < min(1, extent[2] / 100):
         raise GaussJaxError(f"{name}: has x and y in degrees; reproject it, to UTM for example")
@@ -135,7 +139,9 @@ def _by_square(
     xy, last = records["ticks"][:, :2], (extent // sides).astype(int) - (extent % sides == 0)
     own = xy // sides
     shift = np.clip(own + (xy % sides >= sides - overlap) - (xy % sides < overlap), 0, last) - own
-    for moves in itertools.product((False, True), repeat=2):  # Its own square, then up to three more.
+    for moves in itertools.product(
+        (False, True), repeat=2
+    ):  # Its own square, then up to three more.
         rows = np.flatnonzero((shift[:, moves] != 0).all(1))
         keys = (own[rows] + shift[rows] * moves) @ np.array([last[1] + 1, 1])
         order = np.argsort(keys, kind="stable")

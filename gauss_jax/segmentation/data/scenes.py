@@ -13,7 +13,9 @@ def generate_scene(rng: np.random.Generator, side: float = 60.0, density: float 
     z, labels = np.sin(xy @ waves + phases).sum(1), np.full(len(xy), GROUND)
     ground = z.copy()
 
-    def footprints(per_hectare: float, smallest: tuple[float, float], spread: float) -> list[tuple[np.ndarray, np.ndarray]]:
+    def footprints(
+        per_hectare: float, smallest: tuple[float, float], spread: float
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each object, the points of a square around it and their positions from −1 to 1."""
         found = []
         for _ in range(max(1, round(per_hectare * side**2 / 1e4))):
@@ -29,7 +31,10 @@ def generate_scene(rng: np.random.Generator, side: float = 60.0, density: float 
         z[rows], labels[rows] = ground[rows].max() + rng.uniform(3, 9) + ridge, BUILDING
     for rows, local in footprints(30, (2.0, 0.85), 1.15):
         z[rows], labels[rows] = ground[rows] + 1.5 - 0.6 * (np.abs(local[:, 0]) > 0.55), OTHER
-    for code, per_hectare, low, high in ((HIGH_VEGETATION, 50, 5, 16), (LOW_VEGETATION, 40, 0.4, 0.6)):
+    for code, per_hectare, low, high in (
+        (HIGH_VEGETATION, 50, 5, 16),
+        (LOW_VEGETATION, 40, 0.4, 0.6),
+    ):
         for rows, local in footprints(per_hectare, (2, 2), 2.0):
             dome = np.sqrt(np.maximum(1 - np.square(local).sum(1), 0))
             hit = (dome > 0) & (rng.random(len(rows)) < 0.75)  # The rest reach the ground.

@@ -14,15 +14,6 @@ from gauss_jax.io.shapes import files_in
 from gauss_jax.segmentation.data.scenes import generate_scene
 from gauss_jax.training.task import random_stream
 
-ASPRS_NAMES = {
-    1: "other",
-    2: "ground",
-    3: "low vegetation",
-    4: "medium vegetation",
-    5: "high vegetation",
-    6: "building",
-}
-
 
 class Cloud(NamedTuple):
     name: str
@@ -40,7 +31,7 @@ class DataSet(NamedTuple):
     training: list[Cloud]
     validation: list[Cloud]  # Chooses the best checkpoint.
     test: list[Cloud]  # What `evaluate` scores, or writes a submission for.
-    class_names: dict[int, str]  # By code, in the order of the outputs. If empty, the data decides.
+    codes: list[int]  # In the order of the network's outputs. If empty, the data decides.
 
 
 def hold_out(clouds: list[Cloud], validation: str) -> tuple[list[Cloud], list[Cloud]]:
@@ -62,7 +53,9 @@ def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list
         for points in read_points(file, codes=codes):
             if points.labels is None:
                 raise GaussJaxError(f"{file}: has no 'label', 'class' or 'classification' property")
-            yield points._replace(labels=np.where(np.isin(points.labels, ignored), UNLABELLED, points.labels))
+            yield points._replace(
+                labels=np.where(np.isin(points.labels, ignored), UNLABELLED, points.labels)
+            )
 
     files = files_in(path, (*LAS_SUFFIXES, ".ply")) if path.is_dir() else [path]
     if not files:
@@ -72,11 +65,16 @@ def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list
 
 def folder_data(path: Path, data: ConfigDict) -> DataSet:
     """With `train` and `val` subfolders, `val` is never trained on nor used to choose a checkpoint."""
-    clouds = labelled_files(path / "train" if (path / "train").is_dir() else path, data, data.classes)
+    clouds = labelled_files(
+        path / "train" if (path / "train").is_dir() else path, data, data.classes
+    )
     training, validation = hold_out(clouds, data.validation)
-    test = labelled_files(path / "val", data, data.classes) if (path / "val").is_dir() else validation
-    names = {code: ASPRS_NAMES.get(code, str(code)) for code in data.classes}
-    return DataSet(f"{len(training)} labelled files", training, validation, test, names)
+    test = (
+        labelled_files(path / "val", data, data.classes) if (path / "val").is_dir() else validation
+    )
+    return DataSet(
+        f"{len(training)} labelled files", training, validation, test, list(data.classes)
+    )
 
 
 def generated_data() -> DataSet:
@@ -87,5 +85,6 @@ def generated_data() -> DataSet:
         source = (Path(generate_scene.__code__.co_filename),)  # Keys the cache.
         return [Cloud(f"{purpose}_{index}", source, partial(read, index)) for index in range(count)]
 
-    names = {code: ASPRS_NAMES[code] for code in (1, 2, 3, 5, 6)}
-    return DataSet("generated scenes", scenes("train", 12), scenes("validation", 1), scenes("test", 2), names)
+    return DataSet(
+        "generated scenes", scenes("train", 12), scenes("validation", 1), scenes("test", 2), []
+    )

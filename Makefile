@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/python examples/match_scans.py runs/demo_match
+	$(BIN)/python train.py --config=configs/demo.py
+	$(BIN)/python evaluate.py --workdir=runs/demo --limit=25
+	@echo "Pictures: runs/demo_match/match.html (shipped model), runs/demo/match.png (just trained)"
+
+test: .venv/installed
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache

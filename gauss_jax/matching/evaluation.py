@@ -1,0 +1,110 @@
+"""Score a matching model."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from gauss_jax.geometry.points import nearest
+from gauss_jax.matching.inference import Network, load_model, match, match_encodings
+from gauss_jax.matching.pair_inference import PairNetwork
+from gauss_jax.matching.protocol import Benchmark, Condition, Trial
+from gauss_jax.matching.published import published_rows
+from gauss_jax.training.runs import Run
+from gauss_jax.viz.plots import cumulative_errors
+from gauss_jax.viz.report import Report, table
+from gauss_jax.viz.shapes import match_picture
+
+BASELINE = "centred nearest neighbour"
+
+
+def predicted_maps(network: Network, trial: Trial, follows_paper: bool) -> dict[str, np.ndarray]:
+    """By method; the first is the model's main result."""
+    if isinstance(network, PairNetwork):
+        if follows_paper:
+            return {"model": network.protocol_map(trial.a.vertices, trial.b.vertices)}
+        pair = network.encode_pair(trial.a, trial.b, ("A", "B"))
+    else:
+        pair = network.encode(trial.a), network.encode(trial.b)
+    return {
+        "model": match_encodings(*pair, refine=True).a_to_b,
+        "model, unrefined": match_encodings(*pair, refine=False).a_to_b,
+    }
+
+
+def score(
+    network: Network, benchmark: Benchmark, condition: Condition
+) -> dict[str, dict[str, Any]]:
+    """By method: summary figures, and under "errors" the error of each scored point."""
+    errors, factors = defaultdict(list), []
+    plain = benchmark.trials(condition)
+    shown = benchmark.trials(condition, disguised=not isinstance(network, PairNetwork))
+    trials = zip(shown, plain, strict=True)
+    for trial, upright in tqdm(trials, condition.name, len(benchmark.pairs), leave=False, delay=2):
+        for method, a_to_b in predicted_maps(network, trial, benchmark.follows_paper).items():
+            errors[method].append(trial.errors(a_to_b))
+        a, b = upright.a.vertices, upright.b.vertices  # The baseline is spared the disguise.
+        errors[BASELINE].append(upright.errors(nearest(a - a.mean(0), b - b.mean(0))))
+        factors.append(trial.ruler.diameter_per_root_area)
+
+    def summary(per_point: list[np.ndarray]) -> dict[str, Any]:
+        per_pair = np.mean(per_point, axis=1)
+        by_area = np.mean(per_pair * factors)
+        return {
+            "error": per_pair.mean(),
+            "error_by_root_area": by_area if np.isfinite(by_area) else None,
+            "median_pair": np.median(per_pair),
+            "worst_pair": per_pair.max(),
+            "pairs": per_pair.tolist(),
+            "errors": np.concatenate(per_point),
+        }
+
+    return {method: summary(per_point) for method, per_point in errors.items()}
+
+
+def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report:
+    network, benchmark = load_model(run), Benchmark(run.config, data, limit)
+    conditions = benchmark.conditions(isinstance(network, PairNetwork))
+    results = {condition.name: score(network, benchmark, condition) for condition in conditions}
+    curves = {
+        condition: {
+            method.replace("model", run.name): s.pop("errors") for method, s in methods.items()
+        }
+        for condition, methods in results.items()
+    }
+
+    def row(method: str, figure: str = "error", note: str = "") -> dict[str, Any]:
+        figures = {condition: methods[method][figure] for condition, methods in results.items()}
+        return {"model": method.replace("model", run.name) + note, **figures}
+
+    rows = [row(method) for method in results[conditions[0].name]]
+    rows += [
+        row("model", "worst_pair", ", worst pair"),
+        row("model", "error_by_root_area", ", ÷ √area"),
+    ]
+    heading = (
+        f"{run.name} at step {run.step}, trained on {run.data_name}.\n"
+        f"Mean geodesic error ÷ diameter on {len(benchmark.pairs)} pairs of {benchmark.name}."
+    )
+    published = published_rows() if benchmark.follows_paper else []
+    if published:
+        heading += "\nPublished rows are for FAUST1k, after training on SURREAL."
+
+    trial = next(benchmark.trials(conditions[0]))
+    a, b = (benchmark.members[index].shape for index in benchmark.pairs[0])
+    if isinstance(network, PairNetwork) and benchmark.follows_paper:
+        b_to_a = network.protocol_map(trial.b.vertices, trial.a.vertices)
+    else:
+        b_to_a = match(a, b, network).b_to_a
+    match_picture(a, b, b_to_a).savefig(out / "match.png")
+    record: dict[str, Any] = {
+        "model": run.name,
+        "step": run.step,
+        "trained_on": run.data_name,
+        "data": benchmark.name,
+    }
+    headline = {condition: methods["model"]["error"] for condition, methods in results.items()}
+    record |= {"headline": headline, "results": results, "published": published}
+    return Report(f"{heading}\n\n{table(rows + published)}", record, cumulative_errors(curves))

@@ -1,0 +1,65 @@
+"""`gauss-jax segment`: clouds in, labelled clouds out."""
+
+import argparse
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.labelled import check_output, write_labelled
+from gauss_jax.io.output import output_names, refuse_overwrite, staged_folder
+from gauss_jax.io.points import (
+    CLOUD_SUFFIXES,
+    LAS_SUFFIXES,
+    TEXT_SUFFIXES,
+    preview_points,
+    read_points,
+)
+from gauss_jax.io.shapes import check_file, files_in
+from gauss_jax.segmentation.data.catalogue import class_names
+from gauss_jax.segmentation.inference import label_file, load_model
+from gauss_jax.training.runs import open_run
+
+log = logging.getLogger(__name__)
+
+
+def _plan(source: Path, out: Path) -> tuple[Path, dict[Path, str]]:
+    """The output folder, and the name there of each input's result."""
+    if source.is_dir():
+        files = files_in(source, CLOUD_SUFFIXES)
+        # Text beside other clouds is taken for notes.
+        files = [file for file in files if file.suffix.lower() not in TEXT_SUFFIXES] or files
+        if not files:
+            raise GaussJaxError(f"{source}: holds no point cloud files")
+    elif out.suffix and not out.is_dir():
+        return out.parent, {source: out.name}
+    else:
+        files = [source]
+    return out, {
+        file: file.name if file.suffix.lower() in (*LAS_SUFFIXES, ".ply") else f"{name}.labels"
+        for file, name in zip(files, output_names(files), strict=True)
+    }
+
+
+def segment_files(args: argparse.Namespace) -> None:
+    folder, names = _plan(args.input, args.out)
+    model = load_model(open_run(args.model, args.checkpoint))
+    for source, name in names.items():  # Refuse what can be foreseen before any long work.
+        check_file(source, CLOUD_SUFFIXES)
+        refuse_overwrite(folder / name, names)
+        check_output(source, folder / name, model.codes.tolist())
+    titles = class_names(model.config.data, model.codes.tolist())
+    with staged_folder(folder, names) as scratch:
+        for source, name in names.items():
+            labels, confidence = label_file(model, source, args.units, args.votes, args.relabel_all)
+            write_labelled(source, scratch / name, labels, confidence if args.confidence else None)
+            if args.preview:
+                from gauss_jax.viz.shapes import class_picture
+
+                rows, xyz = preview_points(read_points(source, args.units), len(labels))
+                class_picture(xyz, {source.name: labels[rows]}, titles).savefig(
+                    scratch / f"{name}.png"
+                )
+            shares = (f"{title} {np.mean(labels == code):.0%}" for code, title in titles.items())
+            log.info("%s: %s points; %s.", folder / name, f"{len(labels):,}", ", ".join(shares))
