@@ -124,7 +124,7 @@ def main() -> None:
                 in_fresh_process(MODULE, function, *CASES[0], n, *extra)[1] for n in (1, 3)
             )
             print(
-                f"{function[5:]}: {one:.2f} GB for one pair, {(three - one) / 2:.2f} GB per added pair"
+                f"{function[5:]}: {one:.2f} GB for a pair, {(three - one) / 2:.2f} GB per added one"
             )
 
 

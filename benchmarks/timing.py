@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import itertools
 import json
 import os
 import platform
@@ -41,17 +42,20 @@ def measure_process(*arguments: object, **environment: str) -> tuple[float, floa
 
 
 def in_fresh_process(module: str, function: str, *arguments: object) -> tuple[Any, float]:
-    """A function's result and its process's peak GB, free of other libraries' threads and memory."""
+    """A function's result and its peak GB, free of other libraries' threads and memory."""
     code = f"import json, {module} as m; print(json.dumps(m.{function}(*{arguments!r})))"
     _, peak, output = measure_process("-c", code)
     return json.loads(output.splitlines()[-1]), peak
 
 
-def jax_step(config_name: str, *overrides: str) -> tuple[Callable[[], None], Callable[[int], Any]]:
-    """The trainer's own step on one fixed batch, and the function that prepares batches."""
+def jax_step(
+    config_name: str, *overrides: str, fresh_batches: bool = False
+) -> tuple[Callable[[], None], Callable[[int], Any]]:
+    """The trainer's own step on a fixed batch or on fresh ones, and the function that prepares batches."""
     import jax
 
     from gauss_jax import runtime, tasks
+    from gauss_jax.prefetch import prefetched
     from gauss_jax.training.optimizer import build_optimizer
     from gauss_jax.training.step import Launcher, fresh_state, to_host
 
@@ -62,11 +66,15 @@ def jax_step(config_name: str, *overrides: str) -> tuple[Callable[[], None], Cal
     optimizer = build_optimizer(config, task)
     launcher = Launcher(config, task, optimizer)
     state = launcher.place_state(to_host(jax.jit(lambda: fresh_state(task, optimizer, 0))()))
-    inputs = launcher.place_batch(task.batch(0))
+    batches: Any = prefetched(
+        lambda step: launcher.place_batch(task.batch(step)), itertools.count()
+    )
+    if not fresh_batches:
+        batches = itertools.repeat(launcher.place_batch(task.batch(0)))
 
     def step() -> None:
         nonlocal state
-        state, _ = jax.block_until_ready(launcher.run(state, *inputs))
+        state, _ = jax.block_until_ready(launcher.run(state, *next(batches)))
 
     return step, task.batch
 

@@ -1,4 +1,4 @@
-"""`gauss-jax study`: tables and figures that compare runs. Studies of one run live with their task."""
+"""`gauss-jax study`: comparisons of runs. Studies of one run live with their task."""
 
 import argparse
 import json
@@ -149,8 +149,12 @@ def sweep(args: argparse.Namespace) -> Report:
     rows += [
         {"variant": f"{k} (published)", measure: v} for k, v in PUBLISHED.get(name, {}).items()
     ]
-    text = f"Trained on {record['trained_on']}; ± is half the range over {args.seeds} seed(s).\n\n{table(rows)}"
-    return Report(text, {"rows": rows, "seeds": runs}, _bars(rows, "variant", list(figures)))
+    text = f"Trained on {record['trained_on']}; ± is half the range over {args.seeds} seed(s)."
+    return Report(
+        f"{text}\n\n{table(rows)}",
+        {"rows": rows, "seeds": runs},
+        _bars(rows, "variant", list(figures)),
+    )
 
 
 def curves(args: argparse.Namespace) -> Report:

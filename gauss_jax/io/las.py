@@ -69,7 +69,7 @@ def _chunks(reader: laspy.LasReader, path: Path) -> Iterator[laspy.ScaleAwarePoi
         yield chunk
     if count < reader.header.point_count:
         raise GaussJaxError(
-            f"{path}: is truncated; it announces {reader.header.point_count} points but holds {count}"
+            f"{path}: is truncated; it holds {count} of its {reader.header.point_count} points"
         )
 
 

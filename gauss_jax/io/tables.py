@@ -52,6 +52,8 @@ def find_layout(path: Path, least_columns: int) -> Layout:
             numbers = sum(_is_number(f, decimal) and not f.endswith(",") for f in fields)
             if numbers < least_columns or line.lstrip().startswith(("#", "//")):
                 continue
+            if separator == "," and [f for f in fields if f] == [*map(str, range(numbers))]:
+                continue  # pandas writes "0,1,2" above unnamed columns.
             has_commas = any("," in later.partition("#")[0] for later in lines[number:])
             if separator is None and len(fields) != numbers and has_commas:
                 continue

@@ -1,4 +1,4 @@
-"""OBJ and OFF. Mesh libraries split or drop vertices of these; here row i is vertex i of the file."""
+"""OBJ and OFF, with row i as vertex i of the file; mesh libraries split or drop vertices."""
 
 import re
 from pathlib import Path

@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import nearest
@@ -31,17 +32,18 @@ def match_files(args: argparse.Namespace) -> None:
         others, folders = [args.b], [""]
     model = load_model(open_run(args.model, args.checkpoint))
     inputs = [path for path in (args.a, *others, args.transfer, args.landmarks) if path]
+    verdicts = []
     with staged_folder(args.out, inputs) as scratch:
         results = match_many(args.a, others, model, refine=not args.no_refine)
-        for other, folder, result in zip(others, folders, results, strict=True):
+        progress = tqdm(results, "Matching", len(others), delay=3, leave=False, disable=None)
+        for other, folder, result in zip(others, folders, progress, strict=True):
             (scratch / folder).mkdir(exist_ok=True)
             _write_match(result, scratch / folder, other, args)
-            log.info("%s ↔ %s: confidence %.2f", args.a.name, other.name, result.confidence)
+            verdicts.append(f"{args.a.name} ↔ {other.name}: confidence {result.confidence:.2f}")
             if result.low_confidence:
-                log.warning(
-                    "Low confidence; do not rely on this map. %s.", "; ".join(result.warnings)
-                )
-    log.info("Results are in %s.", args.out)
+                causes = "; ".join(result.warnings)
+                verdicts.append(f"Low confidence; do not rely on this map. {causes}.")
+    log.info("%s\nResults are in %s.", "\n".join(verdicts), args.out)
 
 
 def _write_lines(path: Path, values: np.ndarray) -> None:

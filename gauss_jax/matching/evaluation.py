@@ -42,7 +42,9 @@ def score(
     plain = benchmark.trials(condition)
     shown = benchmark.trials(condition, disguised=not isinstance(network, PairNetwork))
     trials = zip(shown, plain, strict=True)
-    for trial, upright in tqdm(trials, condition.name, len(benchmark.pairs), leave=False, delay=2):
+    for trial, upright in tqdm(
+        trials, condition.name, len(benchmark.pairs), leave=False, delay=2, disable=None
+    ):
         for method, a_to_b in predicted_maps(network, trial, benchmark.follows_paper).items():
             errors[method].append(trial.errors(a_to_b))
         a, b = upright.a.vertices, upright.b.vertices  # The baseline is spared the disguise.

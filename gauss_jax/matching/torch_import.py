@@ -20,7 +20,7 @@ PROJECTIONS = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out": "outpu
 
 
 def parameter_path(name: str) -> str:
-    """Our name for one of the authors' parameters. Their weight matrices are our kernels, transposed."""
+    """Our name for one of the authors' parameters. Their matrices are our kernels, transposed."""
     if name == SIGMAS:
         return "sigmas"
     module, _, kind = name.rpartition(".")

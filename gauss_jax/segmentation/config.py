@@ -43,7 +43,7 @@ def stpc_config() -> ConfigDict:
             "centring": "xyz",
             "steps_per_epoch": 500,
             "balance": 0.0,
-            "thinning": (1.0,),
+            "thinning": (),
             "rotate": False,
             "stretch": 0.0,
             "slope": 0.0,
@@ -70,7 +70,7 @@ def airborne_config() -> ConfigDict:
         dropout=0.0,
         point_head=True,
     )
-    config.loss.update(decorrelation="squared", class_weight_power=0.5)
+    config.loss.update(decorrelation="squared", class_weight_power=0.4)
     config.data.update(
         source="folder",
         grid=0.4,
@@ -80,7 +80,7 @@ def airborne_config() -> ConfigDict:
         window_crops=4,
         columns=True,
         steps_per_epoch=250,
-        balance=0.5,
+        balance=0.75,
         rotate=True,
         stretch=0.2,
         slope=0.6,

@@ -62,7 +62,12 @@ def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report
     codes = model.codes.tolist()
     names, confusions, submitted = class_names(run.config.data, codes), {}, 0
     for cloud in tqdm(
-        held_out_clouds(model, data)[:limit], "Scoring", unit="cloud", leave=False, delay=2
+        held_out_clouds(model, data)[:limit],
+        "Scoring",
+        unit="cloud",
+        leave=False,
+        delay=2,
+        disable=None,
     ):
         true, predicted = _predict(model, cloud)
         if cloud.submission:

@@ -113,7 +113,7 @@ class Segmenter:
     def _embed_grid(
         self, grid: Grid, origin: np.ndarray, turn: np.ndarray, vote: int
     ) -> np.ndarray:
-        """Each vote cuts other windows, and turns them too if the model was trained on turned crops."""
+        """Each vote cuts other windows, and turns them too if training turned its crops."""
         data = self.config.data
         size = data.crop_points * (data.window_crops if len(grid.points) > data.crop_points else 1)
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from gauss_jax.errors import GaussJaxError
@@ -20,6 +21,28 @@ class Level(NamedTuple):
     neighbours: Int[Array, "n K"]
     pooling: Int[Array, "coarser K"]  # The neighbours of the points that go on to the next level.
     nearest_coarser: Int[Array, " n"]
+
+
+def end_to_end(levels: list[Level], is_real: Any) -> list[Level]:
+    """A batch of crops as one cloud. `is_real` is False for crops that only pad the batch."""
+
+    def flat(array: Array) -> Array:
+        return array.reshape(-1, *array.shape[2:])
+
+    def shifted(indices: Array, level: Level) -> Array:
+        starts = np.arange(len(indices), dtype=np.int32) * level.points.shape[1]
+        return flat((indices.T + starts).T)
+
+    return [
+        Level(
+            flat(level.points),
+            flat(level.mask & is_real[:, None]),
+            shifted(level.neighbours, level),
+            shifted(level.pooling, level),
+            shifted(level.nearest_coarser, coarser),
+        )
+        for level, coarser in zip(levels, [*levels[1:], levels[-1]], strict=True)
+    ]
 
 
 class SegmentationNetwork(nn.Module):
@@ -61,7 +84,7 @@ class SegmentationNetwork(nn.Module):
 
     @nn.compact
     def embed(self, features: Array, levels: list[Level], train: bool = False) -> Array:
-        """A description of each grid point, from which `classify` labels the raw points in its cell."""
+        """Features of each grid point, from which `classify` labels the raw points in its cell."""
         masks = [level.mask if train else None for level in levels]
         atoms = iter(self.dictionary())
         features = self._unit(
@@ -86,7 +109,7 @@ class SegmentationNetwork(nn.Module):
         return features
 
     def classify(self, embedding: Array, details: Array) -> Array:
-        """Logits of raw points. `details` are their offsets in the cell and their own attributes."""
+        """Logits of raw points. `details` are their offsets in the cell and their attributes."""
         for index, layer in enumerate(self.point_layers):
             embedding = leaky_relu(
                 layer(jnp.concatenate([embedding, details], -1) if index == 0 else embedding)

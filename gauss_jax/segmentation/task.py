@@ -18,7 +18,7 @@ from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.crops import Crops, visit_spots
 from gauss_jax.segmentation.data.grid import feature_count
 from gauss_jax.segmentation.data.pyramid import build_pyramid
-from gauss_jax.segmentation.model import Level, SegmentationNetwork
+from gauss_jax.segmentation.model import SegmentationNetwork, end_to_end
 from gauss_jax.segmentation.scoring import confusion_matrix, scores
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype, random_stream
 
@@ -37,28 +37,6 @@ def _classes(pieces: list[Piece], fixed: list[int], name: str) -> tuple[np.ndarr
     if np.count_nonzero(found) < 2:
         raise GaussJaxError(f"the training data ({name}) has fewer than two labelled classes")
     return np.array(codes, np.int32), found / found.sum()
-
-
-def _end_to_end(levels: list[Level], is_real: Array) -> list[Level]:
-    """A batch of crops as one cloud."""
-
-    def flat(array: Array) -> Array:
-        return array.reshape(-1, *array.shape[2:])
-
-    def shifted(indices: Array, level: Level) -> Array:
-        starts = jnp.arange(len(indices)) * level.points.shape[1]
-        return flat((indices.T + starts).T)
-
-    return [
-        Level(
-            flat(level.points),
-            flat(level.mask & is_real[:, None]),
-            shifted(level.neighbours, level),
-            shifted(level.pooling, level),
-            shifted(level.nearest_coarser, coarser),
-        )
-        for level, coarser in zip(levels, [*levels[1:], levels[-1]], strict=True)
-    ]
 
 
 def build_task(config: ConfigDict) -> Task:
@@ -80,7 +58,7 @@ def build_task(config: ConfigDict) -> Task:
 
     def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
         batch, shared = examples.batch, model.clone(axis_name=examples.axis_name)
-        levels = _end_to_end(batch["levels"], examples.mask)
+        levels = end_to_end(batch["levels"], examples.mask)
         features = jnp.concatenate(batch["features"])
         embedding, changed = shared.apply(
             variables, features, levels, True, method="embed", mutable="batch_stats"

@@ -46,8 +46,8 @@ def load_newest(folder: epath.Path, parts: tuple[str, ...]) -> Checkpoint | None
 
 
 def _load(path: epath.Path, step: int, parts: tuple[str, ...]) -> Checkpoint:
-    record = check_version(orbax.load_checkpointables(path, {"record": None})["record"], path)
-    loaded = orbax.load_checkpointables(path, dict.fromkeys(parts))
+    record = check_version(orbax.checkpointables_metadata(path).custom_metadata, path)
+    loaded = orbax.load_checkpointables(path, dict.fromkeys(parts)) if parts else {}
     for name in parts:
         if checksum(loaded[name]) != record["checksums"][name]:
             raise ValueError(f"the checksum of its {name} is wrong")
@@ -81,7 +81,7 @@ class Writer:
         self._guarded(self._checkpointer.wait)
         self._guarded(
             lambda: self._checkpointer.save_checkpointables_async(
-                step, {**parts, "record": record}, force=True
+                step, parts, force=True, custom_metadata=record
             )
         )
 

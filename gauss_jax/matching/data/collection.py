@@ -76,7 +76,7 @@ def _read_member(file: Path, tables: dict[str, Path]) -> Member:
                 marks = stored.get("smpl_matches", marks).astype(int)
         if marks.min() < 0 or marks.max() >= len(shape.vertices):
             raise GaussJaxError(
-                f"{source}: names a vertex outside 1 to {len(shape.vertices)}; .vts files count from 1"
+                f"{source}: names a vertex outside 1 to {len(shape.vertices)}; .vts counts from 1"
             )
     return Member(file.stem, shape, marks)
 

@@ -82,7 +82,7 @@ def draw_arm(body: Body, rng: np.random.Generator, effort: np.ndarray) -> Rotati
 
     # Elevation is from hanging down; heading is from sideways (0) through forwards (90).
     elevation = _within(rng, effort, 5, 10, 178) + np.abs(rng.normal(0, 8, count))
-    heading = np.radians(rng.triangular(-75, 10, 145, count))
+    heading = np.radians(rng.triangular(-75, 25, 150, count))
     radius, height = np.sin(np.radians(elevation)), -np.cos(np.radians(elevation))
     direction = np.stack([radius * np.cos(heading), height, radius * np.sin(heading)], axis=1)
     axis, swing = unit(np.cross(upper, direction)), _angle_between(upper, direction)
@@ -106,7 +106,7 @@ def draw_arm(body: Body, rng: np.random.Generator, effort: np.ndarray) -> Rotati
 
 
 def draw_fingers(body: Body, rng: np.random.Generator, count: int) -> Rotations:
-    """From flat hands to fists."""
+    """From flat hands to fists, and from spread fingers to closed ones."""
     knuckles = _segment(body, "finger2-1.L", "finger5-1.L")
     base, middle = (_segment(body, f"finger3-{i}.L", f"finger3-{i + 1}.L") for i in (1, 2))
     knuckles = knuckles * np.sign(np.cross(base, middle) @ knuckles)
@@ -117,9 +117,15 @@ def draw_fingers(body: Body, rng: np.random.Generator, count: int) -> Rotations:
         )
     )
     curl = np.where(rng.random(count) < 0.3, rng.uniform(20, 75, count), rng.normal(0, 10, count))
+    palm, closing = unit(np.cross(knuckles, base)), rng.uniform(-0.2, 1.1, count)
     rotations = {}
     for finger in range(1, 6):
         own = curl + rng.normal(0, 5, count)
         bend = turn(thumb, own / 2) if finger == 1 else turn(knuckles, own)
         rotations |= {f"finger{finger}-{bone}": bend for bone in (1, 2, 3)}
+        pointing = _segment(body, f"finger{finger}-1.L", f"finger{finger}-2.L")
+        splay = np.degrees(np.arcsin(np.cross(pointing, base) @ palm))
+        rotations[f"finger{finger}-1"] = bend @ turn(
+            palm, closing * splay + rng.normal(0, 4, count)
+        )
     return rotations

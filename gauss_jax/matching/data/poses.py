@@ -68,7 +68,7 @@ def _draw_freely(body: Body, rng: np.random.Generator, count: int) -> np.ndarray
     def effort(at_ease: float) -> np.ndarray:
         relaxed = rng.random(count) < at_ease
         return np.where(
-            relaxed, rng.uniform(0, 0.25, count), rng.uniform(0.3, 1.2, count).clip(0, 1)
+            relaxed, rng.uniform(0, 0.25, count), rng.uniform(0.3, 1.5, count).clip(0, 1)
         )
 
     poses = _rest_poses(body, count)
@@ -76,10 +76,10 @@ def _draw_freely(body: Body, rng: np.random.Generator, count: int) -> np.ndarray
         poses[:, body.joint(name)] = rotations
     for draw, at_ease in ((joint_ranges.draw_leg, 0.45), (joint_ranges.draw_arm, 0.2)):
         left, right = draw(body, rng, effort(at_ease)), draw(body, rng, effort(at_ease))
-        symmetric = (rng.random(count) < 0.2)[:, None, None]
+        symmetric = (rng.random(count) < 0.3)[:, None, None]
         _set_limb(body, poses, left, "L")
         _set_limb(body, poses, {k: np.where(symmetric, left[k], right[k]) for k in left}, "R")
-    for reach, chance in zip(_reaches(), (0.06, 0.3), strict=True):
+    for reach, chance in zip(_reaches(), (0.12, 0.28), strict=True):
         for side in rng.permutation(["L", "R"]):
             _touch(body, poses, np.flatnonzero(rng.random(count) < chance), reach, side, rng)
     return poses
@@ -141,7 +141,7 @@ def _touch(
 
 @functools.cache
 def _balls() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Balls that fill the rest body: centres, carrying joints, and distances at which they touch."""
+    """Balls that fill the rest body: centres, carrying joints, and distances of contact."""
     body = load_body(coarse=True)
     spots = farthest_points(body.template, 110)
     inward = -vertex_normals(body.template, body.faces)[spots]

@@ -78,7 +78,7 @@ def mesh_surface(key: Array, vertices: Array, faces: Array, places: Array) -> Su
 
 
 def simulate_scan(key: Array, surface: Surface, count: int) -> Scan:
-    dice = _Dice(key, 24 * count + 1000)
+    dice = _Dice(key, 25 * count + 1000)
     share = surface.areas[:, None] / surface.areas.sum()
     centred = surface.points - (share * surface.points).sum(0)
     dense = centred * RADIUS / jnp.sqrt((share * jnp.square(centred)).sum())
@@ -97,6 +97,8 @@ def simulate_scan(key: Array, surface: Surface, count: int) -> Scan:
     points, normals = jnp.where(
         is_junk, jnp.stack(_junk(dice, count)), jnp.stack([points, normals])
     )
+    is_inverted = dice.uniform(shape=(count, 1)) < dice.sometimes(0.2, 0, 0.1)
+    normals = jnp.where(is_inverted, -normals, normals)
     normals = _unit(normals + dice.uniform(0, 0.2) * dice.normal(count, 3)) * dice.chance(0.4)
 
     points, rotation = principal_frame(points[slots], dice.uniform(0, 4).astype(int))
@@ -108,8 +110,8 @@ def simulate_scan(key: Array, surface: Surface, count: int) -> Scan:
 
 def _density(dice: _Dice, points: Array, areas: Array) -> Array:
     """Even by area, or crowded where the mesh is fine; uneven, holed, and now and then cut."""
-    weights = (areas / areas.mean()) ** (1 - dice.sometimes(0.45, 0, 0.8))
-    weights *= jnp.exp(dice.sometimes(0.4, 0, 0.6) * dice.field(points, 0.7)[:, 0])
+    weights = (areas / areas.mean()) ** (1 - dice.sometimes(0.5, 0, 1.05))
+    weights *= jnp.exp(dice.sometimes(0.45, 0, 0.8) * dice.field(points, 0.55)[:, 0])
     centres = points[dice.uniform(0, len(points) - 1, (4,)).astype(int)]
     radii = dice.chance(0.2) * dice.uniform(0, 0.13, (4,))
     in_hole = (jnp.linalg.norm(points[:, None] - centres, axis=-1) < radii).any(1)

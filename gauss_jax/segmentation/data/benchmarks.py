@@ -77,7 +77,7 @@ CLASS_NAMES = {
 
 
 def s3dis(path: Path, data: ConfigDict) -> DataSet:
-    """Validation rooms come from the training areas, so no checkpoint is chosen on the test area."""
+    """Validation rooms come from the training areas: no checkpoint is chosen on the test area."""
     choose("data.test_area", data.test_area, tuple(range(1, 7)))
     rooms = []
     for folder in sorted(path.glob("**/Area_*/*/Annotations")):
@@ -113,7 +113,7 @@ def _read_room(objects: tuple[Path, ...]) -> Iterator[Points]:
 
 
 def _without_control_bytes(text: bytes) -> bytes:
-    """The download has a few stray bytes: in place of a space if the row is then short, else extra."""
+    """The download has a few stray bytes, some inside a number and some in place of a space."""
     control = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
     while found := control.search(text):
         start, stop = (

@@ -39,7 +39,9 @@ def cached_pieces(clouds: list[Cloud], data: ConfigDict) -> list[Piece]:
     root.mkdir(parents=True, exist_ok=True)
     folders = prefetched(partial(_cached, root=root, data=data), clouds)
     pieces = []
-    for folder in tqdm(folders, "Subsampling", len(clouds), unit="cloud", delay=2, leave=False):
+    for folder in tqdm(
+        folders, "Subsampling", len(clouds), unit="cloud", delay=2, leave=False, disable=None
+    ):
         for path in sorted(folder.glob("*.npz")):
             with np.load(path) as summary:
                 pieces.append(Piece(path.with_suffix(".npy"), **summary))
@@ -68,7 +70,7 @@ def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
 def _write_pieces(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
     with split_regions(cloud.read(), data, cloud.source) as regions:
         for number, region in enumerate(regions.parts):
-            for variant, share in enumerate(data.thinning):
+            for variant, share in enumerate(_kept_shares(region, data.thinning)):
                 chunks = partial(_thinned, region, share)
                 if next(chunks(), None) is None:
                     continue
@@ -85,6 +87,16 @@ def _write_pieces(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
                     codes=codes,
                     counts=counts,
                 )
+
+
+def _kept_shares(region: Region, densities: tuple[float, ...]) -> list[float]:
+    """1 for the region as it is, then a share for each density, in points/m², well below its own."""
+    count, squares = 0, set()
+    for chunk in region.chunks() if densities else ():
+        count += len(chunk)
+        squares |= {*np.unique(chunk["ticks"][:, :2] // (4 * TICKS_PER_METRE) @ [1 << 31, 1])}
+    shares = [density * 16 * len(squares) / count for density in densities]
+    return [1.0, *(share for share in shares if share < 0.7)]
 
 
 def _thinned(region: Region, share: float) -> Iterator[np.ndarray]:

@@ -37,6 +37,7 @@ def visit_spots(
     scores = [rng.uniform(0, 1e-3, len(piece.run_centres)) for piece in pieces]
     queue = sorted((score.min(), index) for index, score in enumerate(scores))
     spots, runs_per_crop = [], max(1, data.crop_points // RUN)
+    turns = np.zeros(len(pieces))
     for _ in range(count):
         index = heapq.heappop(queue)[1]
         centres, score = pieces[index].run_centres, scores[index]
@@ -44,9 +45,10 @@ def visit_spots(
         distances = _squared_distances(centres, centres[score.argmin()], data)
         covered = _smallest(distances, runs_per_crop)
         gain = np.square(1 - distances[covered] / (distances[covered].max() + 1e-9))
-        # A balance of 1 gives each piece as many crops as any other, whatever its size.
-        score[covered] += gain * max(1, len(centres) / runs_per_crop) ** data.balance
-        heapq.heappush(queue, (score.min(), index))
+        score[covered] += gain
+        # With a balance, pieces take turns instead; at 1, equally often whatever their size.
+        turns[index] += max(1, len(centres) / runs_per_crop) ** (data.balance - 1)
+        heapq.heappush(queue, (turns[index] if data.balance else score.min(), index))
     return spots
 
 

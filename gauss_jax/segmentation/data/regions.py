@@ -95,7 +95,7 @@ def cell_ticks(data: ConfigDict) -> int:
 def _spill(
     chunks: Iterable[Points], path: Path, attributes: str, name: object
 ) -> tuple[int, np.ndarray, np.ndarray]:
-    """Write all points but noise to one file. Returns the count with noise, and the bounds without."""
+    """Write all but noise to one file. Returns the count with noise, and the bounds without."""
     count, kept, low, high = 0, 0, np.full(3, np.inf), np.full(3, -np.inf)
     with path.open("wb") as file:
         for points in (chunk for chunk in chunks if len(chunk.xyz)):

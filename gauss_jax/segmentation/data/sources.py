@@ -1,4 +1,4 @@
-"""What a data set is, and the two that need no download: a folder of files, and generated scenes."""
+"""What a data set is, and two that need no download: a folder of files, and generated scenes."""
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -64,7 +64,7 @@ def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list
 
 
 def folder_data(path: Path, data: ConfigDict) -> DataSet:
-    """With `train` and `val` subfolders, `val` is never trained on nor used to choose a checkpoint."""
+    """A `val` subfolder is never trained on, nor used to choose a checkpoint."""
     clouds = labelled_files(
         path / "train" if (path / "train").is_dir() else path, data, data.classes
     )

@@ -1,0 +1,37 @@
+"""Generated inputs of any size."""
+
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import sample_surface
+from gauss_jax.io.ply import write_ply
+from gauss_jax.matching.data.collection import generated_members
+from gauss_jax.segmentation.data.scenes import generate_scene
+
+
+def write_scans(folder: Path, points: int) -> list[Path]:
+    paths = [folder / f"{name}_{points}.ply" for name in "ab"]
+    for path in paths:
+        vertices, faces = generated_members(path.name, 2, coarse=False)[0].shape
+        write_ply(
+            path,
+            Shape(sample_surface(vertices, faces, points, np.random.default_rng(0)) @ vertices),
+        )
+    return paths
+
+
+def write_tile(folder: Path, points: int, density: float = 15) -> Path:
+    """A square tile of repeated scenes, each of 100,000 points."""
+    path, side, scenes = folder / f"tile_{points}.laz", (1e5 / density) ** 0.5, points // 100_000
+    kinds = [generate_scene(np.random.default_rng(seed), side, density).xyz for seed in range(3)]
+    header = laspy.LasHeader(point_format=6)
+    with laspy.open(path, "w", header=header) as writer:
+        for index in range(scenes):
+            xyz = kinds[index % 3] + side * np.array([*divmod(index, int(np.ceil(scenes**0.5))), 0])
+            record = laspy.ScaleAwarePointRecord.zeros(len(xyz), header=header)
+            record.x, record.y, record.z = xyz.T
+            writer.write_points(record)
+    return path

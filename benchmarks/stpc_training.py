@@ -1,0 +1,100 @@
+"""A segmentation training step, neighbour search included, beside eager PyTorch on the CPU.
+
+    python -m benchmarks.stpc_training [--paper]
+
+Both sides prepare the next batch on a thread while they compute. The scenes are generated.
+"""
+
+import argparse
+import itertools
+import tempfile
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
+
+MODULE = "benchmarks.stpc_training"
+AERIAL_TARGET = 0.5  # Seconds a step, and twice the baseline's speed.
+GENERATED = ("data.source=generated", "data.attributes=returns", "data.steps_per_epoch=100")
+
+
+def time_jax(name: str, overrides: list[str], repeats: int) -> list[float]:
+    step, batch = jax_step(name, *overrides, fresh_batches=True)
+    return [seconds(step, repeats, 3), seconds(lambda: batch(1), 3)]
+
+
+def time_torch(name: str, overrides: list[str], repeats: int) -> float:
+    import jax
+    import torch
+
+    from benchmarks import torch_stpc
+    from gauss_jax import runtime, tasks
+    from gauss_jax.prefetch import prefetched
+    from gauss_jax.segmentation.model import SegmentationNetwork, end_to_end
+
+    runtime.cache_compilations()
+    config = tasks.load_config(name, *(f"--config.{override}" for override in overrides))
+    task = tasks.build_task(config)
+    variables = jax.jit(task.init)(jax.random.key(0, impl="rbg"))
+    params = jax.tree.map(
+        lambda a: torch.tensor(np.array(a), requires_grad=True), variables["params"]
+    )
+    optimizer = torch.optim.Adam(jax.tree.leaves(params))
+
+    def inputs(step: int, crops: int | None = None) -> Any:
+        batch = jax.tree.map(lambda array: array[:crops], task.batch(step))
+        levels = end_to_end(batch["levels"], np.ones(len(batch["classes"]), bool))
+        features, details, classes = (
+            np.concatenate(batch[k]) for k in ("features", "details", "classes")
+        )
+        return features, levels, details, classes
+
+    def run(arrays: Any) -> Any:
+        *network_inputs, classes = jax.tree.map(torch.as_tensor, arrays)
+        return torch_stpc.forward(params, config, *network_inputs), classes.long()
+
+    model = SegmentationNetwork(
+        len(variables["constants"]["codes"]), config.data.grid, **config.model.to_dict()
+    )
+
+    @jax.jit
+    def ours(features: Any, levels: Any, details: Any) -> Any:
+        embedding, _ = model.apply(variables, features, levels, True, method="embed", mutable=True)
+        return model.apply(variables, embedding, details, method="classify")
+
+    if name == "aerial":  # A coefficient at the threshold may round to either side of it.
+        np.testing.assert_allclose(
+            run(inputs(0, 1))[0].detach(), ours(*inputs(0, 1)[:3]), atol=0.03
+        )
+    batches = prefetched(inputs, itertools.count())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(*run(next(batches)), ignore_index=-1).backward()
+        optimizer.step()
+
+    return seconds(step, repeats, 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--paper", action="store_true", help="add the paper-size configs")
+    names = ("aerial", "s3dis", "semantic3d", "semantickitti")[
+        : 4 if parser.parse_args().paper else 1
+    ]
+    rows = []
+    with tempfile.TemporaryDirectory() as cache:
+        for name in names:
+            arguments = name, [*GENERATED, f"data.cache={cache}"], 12 if name == "aerial" else 2
+            (step, batch), peak = in_fresh_process(MODULE, "time_jax", *arguments)
+            theirs, their_peak = in_fresh_process(MODULE, "time_torch", *arguments)
+            rows.append([name, step, batch, peak, theirs, their_peak, theirs / step])
+    print(f"{processor()}; the target for aerial is {AERIAL_TARGET} s")
+    headers = ["config", "step s", "batch alone s", "GB", "PyTorch s", "GB", "×"]
+    print(tabulate(rows, headers, "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The baseline for segmentation: the same network in eager PyTorch, on the same weights."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Params = dict[str, Any]
+
+
+def _linear(weights: Params, features: Tensor) -> Tensor:
+    return functional.linear(features, weights["kernel"].T, weights.get("bias"))
+
+
+def _activate(features: Tensor) -> Tensor:
+    return functional.leaky_relu(features, 0.2)
+
+
+def _gather(rows: Tensor, indices: Tensor) -> Tensor:
+    return rows.index_select(0, indices.flatten()).view(*indices.shape, -1)
+
+
+def forward(
+    params: Params, config: Any, features: Tensor, levels: list[Any], details: Tensor
+) -> Tensor:
+    """Training-mode logits of one flat cloud without padding."""
+    model, dictionary = config.model, params["dictionary"]
+
+    def norm(name: str, mixed: Tensor) -> Tensor:
+        own = params[f"{name}_norm"]
+        return _activate(functional.batch_norm(mixed, None, None, own["scale"], own["bias"], True))
+
+    def unit(name: str, inputs: Tensor, add: Any = 0) -> Tensor:
+        return norm(name, _linear(params[name], inputs) + add)
+
+    def located(inputs: Tensor, level: Any) -> Tensor:
+        return torch.cat([level.points, inputs], -1) if model.coordinates else inputs
+
+    features, atoms, layer, skips = (
+        unit("stem", located(features, levels[0])),
+        dictionary["atoms"],
+        0,
+        [],
+    )
+    for depth, level in enumerate(levels[:-1]):
+        points = level.points / (config.data.grid * 2 ** (depth + 1))
+        offsets = points[:, None] - _gather(points, level.neighbours)
+        for block in range(model.blocks[depth]):
+            name = f"level_{depth}_{block}"
+            hidden = _activate(_linear(dictionary[f"hidden_{layer}"], atoms))
+            atoms, layer = atoms + _linear(dictionary[f"update_{layer}"], hidden), layer + 1
+            hidden = _activate(_linear(params[name]["direction_0"], offsets))
+            directions = functional.normalize(_linear(params[name]["direction_1"], hidden), dim=-1)
+            alphas = (directions @ (model.sharpness * functional.normalize(atoms)).T).softmax(-1)
+            around = _gather(unit(f"{name}_features", located(features, level)), level.neighbours)
+            by_atom = functional.threshold(alphas, model.threshold, 0).transpose(1, 2) @ around
+            filtered = norm(name, _linear(params[name]["filter"], by_atom.flatten(1)))
+            if f"{name}_shortcut" in params:
+                features = _linear(params[f"{name}_shortcut"], features)
+            features = unit(f"{name}_expand", filtered, features)
+        skips.append(features)
+        features = _gather(features, level.pooling).amax(1)
+    features = unit("bottom", features)
+    for depth, skip in reversed(list(enumerate(skips))):
+        coarse = _linear(params[f"up_{depth}"], features)
+        features = unit(f"decoder_{depth}", skip, _gather(coarse, levels[depth].nearest_coarser))
+    for index in range(len(model.head_widths)):
+        features = unit(f"head_{index}", features)
+    if model.point_head:
+        features = _activate(_linear(params["point_layers_0"], torch.cat([features, details], -1)))
+        features = _activate(_linear(params["point_layers_1"], features))
+    return _linear(params["output"], features)

@@ -1,0 +1,34 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gauss_jax import runtime
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """One cache for all test processes, so that each program compiles once."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    os.environ["GAUSS_JAX_CACHE"] = str(root / "cache")
+    runtime.cache_compilations()
+
+
+@pytest.fixture
+def stored_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    shutil.unpack_archive(Path(__file__).parent / "stored_runs/format_1.zip", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("GAUSS_JAX_DATA"):
+        pytest.skip("GAUSS_JAX_DATA does not name the folder of real data")
+    return Path(os.environ["GAUSS_JAX_DATA"])

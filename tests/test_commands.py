@@ -1,0 +1,119 @@
+"""Stored runs, studies, examples and the remaining commands."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gauss_jax
+from gauss_jax.io.ply import write_ply
+from gauss_jax.training.runs import open_run
+from tests.helpers import ROOT, command, refusal, tiny
+from tools.make_creatures import creature
+from tools.store_runs import outputs
+
+
+def python(*arguments):
+    return subprocess.run(
+        [sys.executable, *arguments], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def test_help_loads_no_heavy_library():
+    loaded = python("-c", "import sys, gauss_jax.cli; print(*sys.modules)").split()
+    assert not {"jax", "numpy", "matplotlib", "laspy"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["pair", "template", "stpc"])
+def test_runs_stored_in_format_1_give_the_same_outputs_and_resume(name, stored_runs):
+    np.testing.assert_allclose(
+        outputs(stored_runs / name), np.load(stored_runs / f"{name}.npy"), atol=2e-3
+    )
+    command(
+        "train", "--config", tiny(name), "--workdir", stored_runs / name, "--config.train.steps=7"
+    )
+    assert open_run(stored_runs / name).step == 7
+
+
+def test_an_imported_state_dict_remaps_and_matches(tmp_path, capsys):
+    reference = ROOT / "tests/reference/gaussian_layer1"
+    arguments = "import-torch", f"{reference}.pt", "--workdir", tmp_path
+    command(*arguments)
+    vectors = np.load(f"{reference}.npz")
+    x_hat, _ = gauss_jax.load(tmp_path).remap(vectors["x"][0], vectors["y"][0])
+    np.testing.assert_allclose(x_hat, vectors["output"][0, :48], atol=1e-5)
+    assert gauss_jax.match(vectors["x"][0], vectors["y"][0], tmp_path).low_confidence
+    assert "already holds a run" in refusal(capsys, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("--config.train.stpes=3", "stpes"),
+        ("--config.train.batch_size=5", "even"),
+        ("--config.train.precision=half", "choose from float32"),
+        ("--config.data.path=/no/such/folder", "/no/such/folder"),
+        ("--config.train.init_from=aerial", "segmentation model"),
+    ],
+)
+def test_bad_settings_are_refused(argument, cause, tmp_path, capsys):
+    assert cause in refusal(
+        capsys, "train", "--config", tiny("pair"), "--workdir", tmp_path, argument
+    )
+
+
+def test_own_shapes_fine_tune_and_are_scored_on_their_held_out_part(tmp_path, stored_runs):
+    for index in range(5):
+        write_ply(tmp_path / f"{index}.ply", creature(np.random.default_rng(index)))
+    settings = (
+        f"--config.data.path={tmp_path}",
+        f"--config.train.init_from={stored_runs / 'template'}",
+    )
+    command("train", "--config", tiny("template"), "--workdir", tmp_path / "run", *settings)
+    report = gauss_jax.evaluate(tmp_path / "run")
+    assert "2 pairs of held-out shapes" in report.text
+    assert report.data["trained_on"].startswith("3 shapes")
+
+
+def study(out, *arguments):
+    command("study", *arguments, "--out", out, "--limit=1")
+    assert (out / f"{arguments[0]}.png").stat().st_size > 5000
+    return json.loads((out / f"{arguments[0]}.json").read_text())
+
+
+def test_matching_studies_agree_with_each_other(tmp_path, stored_runs):
+    run = stored_runs / "pair"
+    compared = study(tmp_path, "compare", run)["rows"]
+    assert [row["trained on"] for row in compared[:3]] == ["generated bodies"] * 2 + ["SURREAL"]
+    full, *masked = study(tmp_path, "heads", run)["heads"]
+    assert full["error"] == pytest.approx(compared[0]["clean"])
+    assert full["error"] not in [row["error"] for row in masked]
+    assert study(tmp_path, "errors", run)["pairs"][0]["error"] == pytest.approx(full["error"])
+    assert study(tmp_path, "attention", run)["heads"][-1]["kind"] == "self"
+    assert study(tmp_path, "curves", run)["loss"]["pair"][0] == [1, 2, 3, 4, 5, 6]
+
+
+def test_coefficients_of_a_neighbour_sum_to_nearly_one(tmp_path, stored_runs):
+    (layer,) = study(tmp_path, "coefficients", stored_runs / "stpc")["coefficients"].values()
+    np.testing.assert_allclose(np.sum(layer, axis=1), np.ones(6), atol=0.03)
+
+
+def test_a_sweep_does_not_repeat_finished_work(tmp_path):
+    arguments = tmp_path, "sweep", "layers", "--config", tiny("pair")
+    first, written = study(*arguments), (tmp_path / "all_seed0/evaluation.json").stat().st_mtime_ns
+    assert study(*arguments) == first
+    assert (tmp_path / "all_seed0/evaluation.json").stat().st_mtime_ns == written
+    assert first["seeds"]["layer0"] == first["seeds"]["all"]  # The tiny model has one layer.
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("match_scans", 0, 2), ("own_flax_model", 70, 100), ("train_on_laz", 85, 100)],
+)
+def test_examples_reach_what_they_print(name, low, high, tmp_path):
+    small = ["model.widths=(8,)", "model.blocks=(1,)", "model.ratios=(4,)", "data.crop_points=1024"]
+    printed = python(ROOT / f"examples/{name}.py", tmp_path, *(f"--config.{s}" for s in small))
+    assert low <= float(re.search(r"([\d.]+)(%| cm)", printed)[1]) <= high

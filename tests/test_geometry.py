@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import csgraph
+from scipy.spatial.distance import cdist
+
+from gauss_jax.geometry.local_affine import fit_local_affine, neighbour_matrix
+from gauss_jax.geometry.points import centre_by_density
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import (
+    edge_graph,
+    face_areas,
+    geodesic_diameter,
+    outward_faces,
+    sample_surface,
+)
+from gauss_jax.matching.data.body import load_body
+from gauss_jax.matching.scoring import Ruler
+
+GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
+
+
+@given(GENERATORS)
+def test_density_centring_weights_by_the_points_within_reach(rng):
+    points = rng.normal(0, 0.05, (60, 3))
+    weights = 1 / (cdist(points, points) < 0.05).sum(1)
+    np.testing.assert_allclose(centre_by_density(points), points - weights @ points / weights.sum())
+
+
+@given(GENERATORS)
+def test_errors_equal_all_pairs_distances_over_the_largest(rng):
+    shape = Shape(rng.normal(size=(40, 3)), rng.integers(40, size=(25, 3)))
+    distances = csgraph.floyd_warshall(edge_graph(shape), directed=False)
+    diameter = distances[np.isfinite(distances)].max()
+    predicted, true = rng.integers(40, size=(2, 30))
+    assert geodesic_diameter(edge_graph(shape)) == pytest.approx(diameter)
+    np.testing.assert_allclose(
+        Ruler(shape).errors(predicted, true), np.minimum(distances[predicted, true] / diameter, 1)
+    )
+
+
+@given(GENERATORS)
+def test_local_fits_recover_an_affine_map(rng):
+    points, queries, matrix = (
+        rng.normal(size=(30, 3)),
+        rng.normal(size=(9, 3)),
+        rng.normal(size=(3, 5)),
+    )
+    kernel = neighbour_matrix(
+        np.argsort(cdist(points, points))[:, :12], rng.uniform(0.1, 1, (30, 12))
+    )
+    field = fit_local_affine(points, points @ matrix + 2, rng.uniform(0.1, 1, 30), kernel, 1e-6)
+    np.testing.assert_allclose(field.at(queries, np.arange(9)), queries @ matrix + 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [200, 3000])
+def test_surface_samples_are_even_by_area(count):
+    body = load_body()
+    points = (
+        sample_surface(body.template, body.faces, count, np.random.default_rng(0)) @ body.template
+    )
+    areas, heights = face_areas(body.template, body.faces), body.template[body.faces, 1].mean(1)
+    for level in (-0.5, 0, 0.5):
+        assert np.mean(points[:, 1] < level) == pytest.approx(
+            areas[heights < level].sum() / areas.sum(), abs=0.03
+        )
+
+
+def test_winding_is_turned_outwards_or_found_inconsistent():
+    vertices, faces = load_body()[:2]
+    np.testing.assert_array_equal(outward_faces(vertices, faces[:, ::-1]), faces)
+    assert outward_faces(vertices, np.concatenate([faces[::2, ::-1], faces[1::2]])) is None

@@ -1,0 +1,150 @@
+"""The shipped matcher, through the interfaces that users call."""
+
+import json
+
+import numpy as np
+import pytest
+import trimesh
+from scipy.spatial.transform import Rotation
+from scipy.stats import spearmanr
+
+import gauss_jax
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import sample_surface
+from gauss_jax.io.ply import write_ply
+from gauss_jax.io.shapes import read_shape
+from gauss_jax.matching.data.collection import generated_members
+from gauss_jax.matching.scoring import Ruler
+from tests.helpers import command, refusal
+from tools.make_creatures import creature
+
+A, B = (generated_members(name, 2, coarse=False)[0].shape for name in "ab")
+RULER, EVERY = Ruler(B), np.arange(len(B.vertices))
+GOOD = 0.012
+
+
+def error(a_to_b):
+    return RULER.errors(a_to_b[EVERY[::9]], EVERY[::9]).mean()
+
+
+def test_any_frame_units_and_order_match_as_well():
+    order = np.random.default_rng(0).permutation(EVERY)
+    moved = 1000 * Rotation.from_rotvec([2, -1, 1]).apply(B.vertices[order]) + 6e6
+    result = gauss_jax.match(A, (moved, np.argsort(order)[B.faces]))
+    assert error(order[result.a_to_b]) < GOOD
+    assert error(result.b_to_a[np.argsort(order)]) < GOOD
+    assert np.median(np.linalg.norm(result.a_on_b[order] - moved, axis=1)) < 25
+    assert not result.low_confidence
+
+
+def test_a_floor_strays_and_holes_do_not_disturb():
+    rng = np.random.default_rng(0)
+    floor = rng.uniform(-1, 1, (9000, 3)) * (1.2, 0.002, 1.2) + (0, A.vertices[:, 1].min(), 0)
+    assert (
+        error(gauss_jax.match(np.vstack([A.vertices, floor, rng.normal(0, 3, (150, 3))]), B).a_to_b)
+        < 1.5 * GOOD
+    )
+    holed = A.faces[np.linalg.norm(A.vertices[A.faces[:, 0]] - A.vertices[2000], axis=1) > 0.08]
+    assert (
+        error(gauss_jax.match((A.vertices, np.vstack([holed, holed[:9]])), B).a_to_b) < 1.5 * GOOD
+    )
+
+
+def test_few_points_match_many():
+    rng = np.random.default_rng(0)
+    few, many = (sample_surface(*A, count, rng) for count in (300, 60_000))
+    result = gauss_jax.match(few @ A.vertices, many @ B.vertices)
+    assert (
+        np.linalg.norm((many @ B.vertices)[result.a_to_b] - few @ B.vertices, axis=1).mean() < 0.04
+    )
+    assert len(result.b_to_a) == 60_000
+
+
+def test_confidence_falls_where_the_error_is_large():
+    noise = np.random.default_rng(0).normal(0, 0.04, A.vertices.shape) * (A.vertices[:, :1] > 0.1)
+    result = gauss_jax.match((A.vertices + noise)[::3], B.vertices)
+    assert spearmanr(result.confidence_a, RULER.errors(result.a_to_b, EVERY[::3])).statistic < -0.3
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        creature(np.random.default_rng(0)),
+        trimesh.creation.box((1, 2, 0.5)).sample(3000),
+        A.vertices[A.vertices[:, 1] > 0],
+    ],
+    ids=["animal", "box", "half"],
+)
+def test_what_is_not_a_whole_body_gets_low_confidence(other):
+    result = gauss_jax.match(other, B)
+    assert result.low_confidence
+    assert result.warnings[0].startswith("A: ")
+    assert result.confidence_a.max() < 0.5
+
+
+def test_the_command_writes_every_output(tmp_path):
+    a, out = tmp_path / "<b>$a$.ply", tmp_path / "out/b"
+    (tmp_path / "many").mkdir()
+    write_ply(a, A)
+    write_ply(tmp_path / "many/b.ply", B)
+    np.save(tmp_path / "many/c.npy", B.vertices[::5])
+    (tmp_path / "parts.csv").write_text("part,n\n" + "".join(f"left arm,{i}\n" for i in EVERY))
+    (tmp_path / "marks.txt").write_text("7\n900\n")
+    options = "--transfer", tmp_path / "parts.csv", "--landmarks", tmp_path / "marks.txt"
+    command("match", a, tmp_path / "many", "--out", out.parent, "--one-based", *options)
+
+    a_to_b, b_to_a = (np.loadtxt(out / name, int) for name in ("a_to_b.txt", "b_to_a.txt"))
+    np.testing.assert_array_equal(a_to_b, gauss_jax.match(A, B).a_to_b)
+    np.testing.assert_array_equal(np.loadtxt(out / "a_to_b.map"), a_to_b + 1)
+    assert (out / "b_values.csv").read_text().splitlines() == [
+        "part,n",
+        *(f"left arm,{i}" for i in b_to_a),
+    ]
+    marks = np.loadtxt(out / "b_landmarks.csv", delimiter=",", skiprows=1)
+    np.testing.assert_allclose(marks[:, 1:], B.vertices[a_to_b[[7, 900]]])
+    colours = [
+        trimesh.load_mesh(out / f"{side}_colours.ply", process=False).visual.vertex_colors
+        for side in "ab"
+    ]
+    np.testing.assert_array_equal(colours[1], colours[0][b_to_a])
+    assert (
+        np.median(np.linalg.norm(read_shape(out / "a_on_b.ply").vertices - B.vertices, axis=1))
+        < 0.025
+    )
+    assert json.loads((out / "summary.json").read_text())["low_confidence"] is False
+    assert "<title>&lt;b&gt;$a$.ply and b.ply" in (out / "match.html").read_text()
+    assert len(np.loadtxt(out.parent / "c/b_to_a.txt")) == len(EVERY[::5])
+
+
+def test_refusals_leave_nothing_behind_and_damage_nothing(tmp_path, capsys, stored_runs):
+    a, out = tmp_path / "a_on_b.ply", tmp_path / "out"
+    write_ply(a, Shape(A.vertices[::5]))
+    before = a.read_bytes()
+    assert "gone.ply: no such file" in refusal(
+        capsys, "match", a, tmp_path / "gone.ply", "--out", out
+    )
+    assert "segmentation model" in refusal(
+        capsys, "match", a, a, "--out", out, "--model", stored_runs / "stpc"
+    )
+    assert "cannot be written" in refusal(capsys, "match", a, a, "--out", a)
+    assert "is also an input" in refusal(capsys, "match", a, a, "--out", tmp_path)
+    assert list(tmp_path.iterdir()) == [a]
+    assert a.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("folder", "bound"), [("faust1k", 0.0055), ("faust_remeshed", 0.013), ("shrec19", 0.02)]
+)
+def test_real_scans_are_matched(folder, bound, real_data, tmp_path):
+    report = gauss_jax.evaluate("human", str(real_data / "matching" / folder), tmp_path, limit=4)
+    assert next(iter(report.data["headline"].values())) < bound
+
+
+@pytest.mark.parametrize(
+    "name", ["test_scan.obj", "human_neutral.obj", "human_vita.stl", "target.ply"]
+)
+def test_everyday_files_are_recognised(name, real_data):
+    result = gauss_jax.match(real_data / "matching/everyday_files" / name, B)
+    assert not result.low_confidence
+    trips = np.linalg.norm(B.vertices[result.a_to_b[result.b_to_a]] - B.vertices, axis=1)
+    assert np.median(trips) < 0.02

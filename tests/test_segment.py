@@ -1,0 +1,159 @@
+"""The shipped airborne model, through the interfaces that users call."""
+
+import laspy
+import numpy as np
+import pyproj
+import pytest
+from laspy.vlrs.vlrlist import VLRList
+from plyfile import PlyData
+
+import gauss_jax
+from gauss_jax import GaussJaxError
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.io.ply import write_ply
+from gauss_jax.segmentation.data.scenes import generate_scene
+from tests.helpers import command, refusal, tiny, tiny_config
+
+SCENE = generate_scene(np.random.default_rng(0), side=35, density=6)
+XYZ = SCENE.xyz.round(3)
+
+
+@pytest.fixture(scope="module")
+def labels():
+    return gauss_jax.segment(XYZ)
+
+
+def tile(xyz=XYZ, point_format=6, crs=None, scale=0.001):
+    header = laspy.LasHeader(point_format=point_format)
+    header.offsets, header.scales = xyz.min(0).round(), [scale, scale, 0.001]
+    if crs:
+        header.add_crs(pyproj.CRS(crs))
+    data = laspy.LasData(header)
+    data.x, data.y, data.z = xyz.T
+    return data
+
+
+def test_bare_coordinates_give_ground_trees_and_buildings(labels):
+    for code in (2, 5, 6):
+        assert np.mean(labels[SCENE.labels == code] == code) > 0.8
+
+
+def test_position_and_point_order_change_nothing(labels):
+    order = np.random.default_rng(0).permutation(len(XYZ))
+    np.testing.assert_array_equal(
+        gauss_jax.segment(XYZ[order] + (770_600, 6_277_550, 1200)), labels[order]
+    )
+
+
+@pytest.mark.parametrize(
+    "xyz", [XYZ[:1], XYZ[:5], np.vstack([XYZ[:2]] * 5000 + [XYZ[:1] + 9e4])], ids=len
+)
+def test_tiny_duplicate_and_isolated_points_each_get_a_class(xyz):
+    found = gauss_jax.segment(xyz)
+    assert found.shape == (len(xyz),)
+    assert set(found) <= {1, 2, 3, 4, 5, 6}
+
+
+@pytest.mark.parametrize(("point_format", "name"), [(1, "in.las"), (8, "IN.LAZ")])
+def test_only_the_class_changes(point_format, name, labels, tmp_path):
+    noise = XYZ[:40] - (5, 5, 30)
+    data = tile(
+        np.vstack([XYZ, noise]) + np.array([770_600, 6_277_550, 0]), point_format, "EPSG:2154"
+    )
+    data.add_extra_dim(laspy.ExtraBytesParams("echo", "f4"))
+    data.echo = data.gps_time = data.intensity = np.arange(len(data))
+    data.synthetic = np.arange(len(data)) % 2
+    data.classification = before = np.concatenate(
+        [np.resize([0, 1, 6, 9], len(XYZ)), [7, 18, 2, 2] * 10]
+    )
+    data.withheld = np.concatenate([np.zeros(len(XYZ), int), [0, 0, 1, 1] * 10])
+    data.vlrs.append(laspy.VLR("survey", 7, record_data=b"kept"))
+    data.evlrs = VLRList([laspy.VLR("late", 8, record_data=b"too")]) if point_format > 5 else None
+    data.write(tmp_path / name)
+    command("segment", tmp_path / name, "--out", tmp_path / "out.laz", "--confidence", "--preview")
+
+    result = laspy.read(tmp_path / "out.laz")
+    expected = np.concatenate([np.where(before[: len(XYZ)] == 9, 9, labels), before[len(XYZ) :]])
+    np.testing.assert_array_equal(result.classification, expected)
+    for field in set(data.point_format.dimension_names) - {"classification"}:
+        np.testing.assert_array_equal(result[field], data[field], field)
+    np.testing.assert_array_equal(result.x, data.x)
+    assert result.header.parse_crs().to_epsg() == 2154
+    assert result.vlrs.get_by_id("survey")[0].record_data == b"kept"
+    assert point_format < 6 or result.evlrs[0].record_data == b"too"
+    assert 0.6 < np.median(result.confidence) <= 1
+    assert 9 not in gauss_jax.segment(tmp_path / name, relabel_all=True)
+
+
+@pytest.mark.parametrize(
+    ("point_format", "crs", "units"),
+    [(6, "EPSG:2263", None), (1, "EPSG:2263", None), (6, None, "us-ft")],
+)
+def test_feet_are_converted(point_format, crs, units, labels, tmp_path):
+    tile(XYZ * 3937 / 1200, point_format, crs).write(tmp_path / "feet.las")
+    assert np.mean(gauss_jax.segment(tmp_path / "feet.las", units=units) == labels) > 0.95
+
+
+def test_a_folder_of_ply_and_arrays(labels, tmp_path):
+    write_ply(tmp_path / "a.ply", Shape(XYZ), intensity=XYZ[:, 0])
+    np.save(tmp_path / "b.npy", XYZ)
+    command("segment", tmp_path, "--out", tmp_path / "out")
+    vertices = PlyData.read(tmp_path / "out/a.ply")["vertex"]
+    np.testing.assert_array_equal(vertices["label"], labels)
+    np.testing.assert_array_equal(vertices["intensity"], XYZ[:, 0])
+    np.testing.assert_array_equal(np.loadtxt(tmp_path / "out/b.labels"), labels)
+
+
+def test_refusals_name_the_cause_and_write_nothing(tmp_path, capsys):
+    def refused(name, out="out.laz"):
+        return refusal(capsys, "segment", tmp_path / name, "--out", tmp_path / out)
+
+    for crs in ("EPSG:4326", None):
+        tile(XYZ * (1e-5, 1e-5, 1) + (2, 48, 0), crs=crs, scale=1e-8).write(tmp_path / "a.las")
+        assert "degrees" in refused("a.las")
+    tile().write(tmp_path / "a.las")
+    whole = (tmp_path / "a.las").read_bytes()
+    assert "is also an input" in refused("a.las", "a.las")
+    billion = (10**9).to_bytes(4, "little")
+    for damaged in (
+        whole[:-3000],
+        whole[:247] + billion + whole[251:],
+        whole[:100] + billion + whole[104:],
+    ):
+        (tmp_path / "a.las").write_bytes(damaged)
+        assert "truncated" in refused("a.las")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.las"]
+    with pytest.raises(GaussJaxError, match="NaN"):
+        gauss_jax.segment(XYZ * (1, np.nan, 1))
+
+
+def test_own_codes_come_back_and_an_edited_file_is_read_afresh(tmp_path, capsys):
+    data, run, path = tile(), tmp_path / "run", f"data.path={tmp_path / 'a.laz'}"
+    data.classification = SCENE.labels
+    data.write(tmp_path / "a.laz")
+    gauss_jax.tasks.build_task(tiny_config("stpc", path))
+    data.classification = codes = np.select([SCENE.labels == 5, SCENE.labels == 6], [12, 40], 4)
+    data.write(tmp_path / "a.laz")
+    command(
+        "train",
+        "--config",
+        tiny("stpc"),
+        "--workdir",
+        run,
+        f"--config.{path}",
+        "--config.train.steps=80",
+    )
+    found = gauss_jax.segment(XYZ, run)
+    assert set(found) == {4, 12, 40}
+    assert np.mean(found == codes) > 0.85
+    tile(point_format=1).write(tmp_path / "old.las")
+    assert "up to 31" in refusal(
+        capsys, "segment", tmp_path / "old.las", "--out", tmp_path / "o.las", "--model", run
+    )
+
+
+def test_a_real_tile_is_labelled_well(real_data, tmp_path):
+    report = gauss_jax.evaluate(
+        "aerial", str(real_data / "segmentation/aerial/val"), tmp_path, limit=1
+    )
+    assert report.data["headline"]["3-class mIoU"] > 0.92

@@ -1,0 +1,176 @@
+import itertools
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+import gauss_jax
+from gauss_jax import GaussJaxError, tasks
+from gauss_jax.io import tables
+from gauss_jax.io.points import Points, in_chunks
+from gauss_jax.segmentation.data import regions
+from gauss_jax.segmentation.data.cache import cached_pieces
+from gauss_jax.segmentation.data.catalogue import open_data
+from gauss_jax.segmentation.data.crops import Crops, visit_spots
+from gauss_jax.segmentation.data.grid import subsample
+from gauss_jax.segmentation.data.pyramid import build_pyramid
+from gauss_jax.segmentation.scoring import confusion_matrix, scores, three_class_miou
+from gauss_jax.segmentation.windows import cover
+from tests.helpers import command, tiny, tiny_config
+
+GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
+
+
+def test_streamed_regions_give_each_cells_centroid_once(monkeypatch):
+    for module in (tables, regions):
+        monkeypatch.setattr(module, "CHUNK_ROWS", 700)
+    data = tiny_config("stpc", "data.region_cells=16").data
+    xyz = np.random.default_rng(0).uniform(0, (40, 20, 3), (5000, 3)).round(3)
+    xyz[0] = 0
+    with regions.split_regions(in_chunks(Points(xyz + 6e6)), data, "cloud") as split:
+        records = np.concatenate([chunk for region in split.parts for chunk in region.chunks()])
+        grids = [subsample(region.chunks, data) for region in split.parts]
+    assert len(grids) == 6
+    assert len(records) > 5000
+    assert sorted(records["index"][records["is_core"]]) == list(range(5000))
+    found = np.concatenate([grid.points[grid.is_core] + grid.corner / 1e5 for grid in grids])
+    expected = pd.DataFrame(xyz).groupby(list(np.floor(xyz).T)).mean().to_numpy()
+    assert len(found) == len(expected)
+    assert cdist(expected, found).min(1).max() < 1e-4
+
+
+def test_heights_see_a_roof_and_not_the_slope_under_it():
+    xy = np.random.default_rng(0).uniform(0, 100, (40_000, 2))
+    is_roof = (np.abs(xy - 50) < 5).all(1)
+    data = tiny_config("stpc").data
+    with regions.split_regions(
+        [Points(np.column_stack([xy, 0.3 * xy[:, 0] + 12 * is_roof]))], data, ""
+    ) as split:
+        grid = subsample(split.parts[0].chunks, data)
+    metres = np.expm1(2 * grid.features[:, -3]) / 4
+    from_centre = np.abs(grid.points[:, :2] - 50).max(1)
+    assert metres[from_centre < 4].min() > 8
+    assert metres[(from_centre > 6) & (from_centre < 38)].max() < 0.7
+
+
+@given(GENERATORS, st.integers(1, 90))
+def test_pyramids_equal_brute_force(rng, count):
+    model = gauss_jax.load_config("s3dis").model
+    levels = build_pyramid(rng.normal(size=(count, 3)).astype("f4"), 96, model)
+    for level, coarser in itertools.pairwise(levels):
+        points, kept = level.points[level.mask], coarser.points[coarser.mask]
+        for own, expected in zip(
+            level.neighbours, np.argsort(cdist(points, points))[:, :16], strict=False
+        ):
+            assert set(own) == set(expected)
+        np.testing.assert_array_equal(
+            level.nearest_coarser[level.mask], cdist(points, kept).argmin(1)
+        )
+
+
+@given(GENERATORS, st.integers(1, 900), st.booleans())
+def test_windows_cover_each_wanted_point_once(rng, count, duplicates):
+    points, wanted = rng.normal(size=(count, 2)) * (not duplicates), rng.random(count) < 0.8
+    windows = list(cover(points, wanted, 64))
+    assert sorted(index for core, _ in windows for index in core) == np.flatnonzero(wanted).tolist()
+    assert all(
+        len({*core, *context}) == len(core) + len(context) <= 64 for core, context in windows
+    )
+
+
+def test_crops_are_the_nearest_points_and_visits_spread():
+    config = tiny_config("stpc")
+    pieces = cached_pieces(open_data(config.data, None).training, config.data)
+    spots = visit_spots(pieces, 48, config.data, np.random.default_rng(0))
+    assert {index for index, _ in spots} == set(range(len(pieces)))
+    crop = Crops(config, pieces, np.arange(7)).crop(
+        spots[0], np.random.default_rng(0), augment=False
+    )
+    everything = np.load(pieces[spots[0][0]].path)["point"] - spots[0][1]
+    found, expected = (
+        np.sort(np.linalg.norm(p[:, :2], axis=1)) for p in (crop["levels"][0].points, everything)
+    )
+    np.testing.assert_allclose(found, expected[:512], atol=1e-4)
+    first, second = tasks.build_task(config), tasks.build_task(config)
+    first.batch(0)
+    jax.tree.map(np.testing.assert_array_equal, first.batch(9), second.batch(9))
+
+
+def test_scores_of_a_small_case():
+    confusion = confusion_matrix(
+        np.array([0, 0, 0, 1, 2, 2, -1]), np.array([0, 0, 3, 2, 2, 2, 1]), 4
+    )
+    found = scores(confusion)
+    assert found.pop("IoU") == [2 / 3, 0, 2 / 3, None]
+    assert found == pytest.approx({"OA": 4 / 6, "mAcc": 5 / 9, "mIoU": 4 / 9})
+    assert three_class_miou(confusion, [2, 3, 5, 1]) == pytest.approx((2 / 3 + 1) / 2)
+
+
+def joined(cloud):
+    return [
+        np.concatenate(field) for field in zip(*(chunk[:3] for chunk in cloud.read()), strict=True)
+    ]
+
+
+def test_s3dis_loads_with_the_downloads_flaws(tmp_path):
+    for area in (1, 5):
+        room = tmp_path / f"Stanford3dDataset_v1.2/Area_{area}/hallway_6/Annotations"
+        room.mkdir(parents=True)
+        (room / "ceiling_1.txt").write_bytes(b"\n1.5 2 3 18\x005 2 3\n4 5 6 7.0\x108.0 9.0\n")
+        for name in ("wall_3", "wall_3 (1)", "stairs_1"):
+            (room / f"{name}.txt").write_text("7 8 9 1 1 1\n")
+    data = open_data(gauss_jax.load_config("s3dis").data, str(tmp_path))
+    assert [cloud.name for cloud in data.training + data.validation] == ["Area_1_hallway_6"]
+    xyz, labels, rgb = joined(data.test[0])
+    assert (xyz[:, 0].tolist(), labels.tolist()) == ([1.5, 4, 7, 7], [0, 0, 12, 2])
+    assert rgb[:2].tolist() == [[185, 2, 3], [7, 8, 9]]
+
+
+def test_semantic3d_is_split_and_labelled(tmp_path):
+    for name in ("bildstein_station1_xyz_intensity_rgb", "sg27_station2_intensity_rgb"):
+        (tmp_path / f"{name}.txt").write_text("0 1 2 -1210 9 8 7\n3 4 5 0.5 6 5 4\n")
+        (tmp_path / f"{name}.labels").write_text("0\n8\n")
+    (tmp_path / "MarketplaceFeldkirch_Station4_rgb_intensity-reduced.txt").write_text(
+        "0 1 2 3 4 5 6"
+    )
+    data = open_data(gauss_jax.load_config("semantic3d").data, str(tmp_path))
+    assert [cloud.name[:4] for cloud in data.training + data.validation] == ["bild", "sg27"]
+    assert data.test[-1].submission == "marketsquarefeldkirch4-reduced.labels"
+    _, labels, rgb = joined(data.training[0])
+    assert (labels.tolist(), rgb.tolist()) == ([-1, 8], [[9, 8, 7], [6, 5, 4]])
+    data.training[0].files[1].write_text("1\n")
+    with pytest.raises(GaussJaxError, match="one label for each point"):
+        joined(data.training[0])
+
+
+def test_semantic_kitti_trains_scores_and_submits(tmp_path):
+    scan = np.random.default_rng(0).uniform(-9, 9, (700, 4)).astype("f4")
+    for sequence in ("00", "08", "11"):
+        folder = tmp_path / "dataset/sequences" / sequence
+        for name in ("velodyne", "labels"):
+            (folder / name).mkdir(parents=True)
+        scan.tofile(folder / "velodyne/000003.bin")
+        (np.resize([252, 60, 60, 99], 700) + (5 << 16)).astype("u4").tofile(
+            folder / "labels/000003.label"
+        )
+    settings = "source=semantickitti", f"path={tmp_path}", "attributes=none", "steps_per_epoch=0"
+    command(
+        "train",
+        "--config",
+        tiny("stpc"),
+        "--workdir",
+        tmp_path / "run",
+        *(f"--config.data.{s}" for s in settings),
+    )
+    report = gauss_jax.evaluate(tmp_path / "run")
+    assert {row["class"]: row["points"] for row in report.data["classes"] if row["points"]} == {
+        "car": 175,
+        "road": 350,
+    }
+    submitted = np.fromfile(tmp_path / "run/submission/sequences/11/predictions/000003.label", "u4")
+    assert len(submitted) == 700
+    assert set(submitted) <= {row["code"] for row in report.data["classes"]}

@@ -1,0 +1,172 @@
+import contextlib
+import os
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import scipy.io
+import trimesh
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gauss_jax import GaussJaxError
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.io.ply import write_ply
+from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.torch_file import read_state_dict
+from gauss_jax.matching.torch_import import import_state_dict
+from tests.helpers import ROOT
+
+# Vertex 2 is used by no face, and vertex 5 repeats vertex 0.
+VERTICES = np.array([[0, 0, 0.5], [1.5, 0, 0], [9, 9, 9], [1, 1, -2.25], [0, 1, 0], [0, 0, 0.5]])
+FACES = [[0, 1, 3], [0, 3, 4], [5, 4, 1]]
+
+
+def rows(template, end="\n"):
+    return "".join(template.format(*vertex, i=i) + end for i, vertex in enumerate(VERTICES))
+
+
+PLY_HEADER = (
+    "ply\nformat ascii 1.0\nelement vertex 6\nproperty float x\nproperty float y\n"
+    "property float z\nelement face 2\nproperty list uchar int vertex_indices\nend_header\n"
+)
+MESHES = {
+    "seams.obj": "mtllib gone.mtl\n"
+    + rows("v {} {} {} 1 0 0")
+    + "vt 0 0\nf 1/1 2/1 4/1 5/1\nf 6//1 5//1 2//1",
+    "relative.OBJ": "\ufeff"
+    + rows("v\t{} {} {}", "\r\n")
+    + "f -6 -5 -3 \\\r\n -2\r\nf -1 -2 -5 # last\r\n",
+    "colours.off": "COFF\n# made by hand\n6 2 0\n\n"
+    + rows("{} {} {} 9 9 9 255")
+    + "4 0 1 3 4 255 0 0\n3 5 4 1",
+    "joined.off": "OFF6 3 0\n" + rows("{} {} {}") + "3 0 1 3\n3 0 3 4\n3 5 4 1\n",
+    "quads.ply": PLY_HEADER + rows("{} {} {}") + "4 0 1 3 4\n3 5 4 1\n",
+}
+TABLES = {
+    "plain.xyz": rows("{} {} {}"),
+    "count.pts": "6\n" + rows("{} {} {} -12 255 0 0"),
+    "excel.CSV": "\ufeffX,Y,Z\r\n" + rows("{},{},{}", "\r\n") + ",,\r\n",
+    "german.csv": "Scan 7\nx;y;z\n" + rows("{};{};{}").replace(".", ","),
+    "spaced.txt": "# comment\n\n" + rows("  {}, {}, {}", "\n\n"),
+    "tabs.txt": "//X\tY\tZ\tname\n" + rows("{}\t{}\t{}\tleft arm"),
+    "named.csv": "id,z (m),y (m),x (m)\n" + rows("p{i},{2},{1},{0}"),
+    "indexed.csv": rows('"{i}","{}","{}","{}"'),
+    "pandas.csv": ",0,1,2\n" + rows("{i},{},{},{}"),
+    "frame.csv": "0,1,2\n" + rows("{},{},{}"),
+}
+
+
+@pytest.mark.parametrize("name", MESHES | TABLES)
+def test_text_files_keep_their_vertices_in_order(name, tmp_path):
+    (tmp_path / name).write_bytes((MESHES | TABLES)[name].encode())
+    shape = read_shape(tmp_path / name)
+    np.testing.assert_array_equal(shape.vertices, VERTICES)
+    assert shape.faces.tolist() == FACES if name in MESHES else shape.faces is None
+
+
+def test_binary_files_keep_their_vertices_in_order(tmp_path):
+    write_ply(tmp_path / "a.ply", Shape(VERTICES, np.array(FACES)))
+    np.savez(tmp_path / "a.npz", vertices=VERTICES, faces=FACES)
+    scipy.io.savemat(
+        tmp_path / "a.mat", {"surface": {"VERT": VERTICES, "TRIV": np.add(FACES, 1.0)}}
+    )
+    trimesh.Trimesh(VERTICES, FACES, process=False).export(tmp_path / "a.glb")
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(read_shape(path).vertices, VERTICES)
+        assert read_shape(path).faces.tolist() == FACES
+    assert trimesh.load_mesh(tmp_path / "a.ply", process=False).faces.tolist() == FACES
+
+
+def test_stl_vertices_are_numbered_by_first_appearance(tmp_path):
+    trimesh.Trimesh(VERTICES, FACES, process=False).export(tmp_path / "a.stl")
+    np.testing.assert_array_equal(read_shape(tmp_path / "a.stl").vertices, VERTICES[[0, 1, 3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.xyz", "", "empty"),
+        ("a.xyz", "1 2 3\n4 nan 6\n", "row 2 has a NaN"),
+        ("a.xyz", "1 2 3\n4 5", "missing"),
+        ("a.xyz", "1 2 3\n" * 30, "all points are equal"),
+        ("a.pts", "9\n1 2 3\n4 5 6\n", "announces 9"),
+        ("a.ply", MESHES["seams.obj"], "cannot be read as PLY"),
+        ("a.obj", MESHES["quads.ply"], "no points"),
+        ("a.obj", rows("v {} {} {}") + "f 1 2 7", "it has 6 vertices"),
+        ("a.off", "OFF\n1000000000 0 0\n1 2 3", "truncated"),
+        ("a.ply", PLY_HEADER.replace("face 2", "face 1000000000"), "truncated"),
+        ("a.fbx", "x", "unsupported extension"),
+    ],
+)
+def test_bad_files_are_refused_by_name_and_cause(name, text, cause, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(GaussJaxError, match=f"{name}.*{cause}"):
+        read_shape(tmp_path / name)
+
+
+def test_no_file_runs_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    np.save(tmp_path / "a.npy", np.array([Trap()]))
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", pickle.dumps({"weight": Trap()}))
+    with pytest.raises(GaussJaxError):
+        read_shape(tmp_path / "a.npy")
+    with pytest.raises(GaussJaxError, match=r"asks to run .*mkdir"):
+        read_state_dict(tmp_path / "a.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+EDITS = st.lists(
+    st.tuples(
+        st.floats(0, 1),
+        st.integers(0, 4),
+        st.binary(max_size=4) | st.sampled_from([b"9999999999", b"-", b"\n", b"\xff\xff\xff\x7f"]),
+    ),
+    min_size=1,
+    max_size=4,
+)
+
+
+def edited(data, edits):
+    for where, removed, inserted in edits:
+        start = int(where * len(data))
+        data = data[:start] + inserted + data[start + removed :]
+    return data
+
+
+@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "300")))
+@given(st.sampled_from(sorted(MESHES | TABLES)), EDITS)
+def test_mangled_shapes_are_refused_or_valid(tmp_path_factory, name, edits):
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_bytes(edited((MESHES | TABLES)[name].encode(), edits))
+    with contextlib.suppress(GaussJaxError):
+        vertices, faces = read_shape(path)
+        assert np.isfinite(vertices).all()
+        assert faces is None or 0 <= faces.min() <= faces.max() < len(vertices)
+
+
+@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "300")) // 3)
+@given(EDITS)
+def test_mangled_state_dicts_are_refused_or_valid(tmp_path_factory, edits):
+    path = tmp_path_factory.getbasetemp() / "mangled.pt"
+    with (
+        zipfile.ZipFile(ROOT / "tests/reference/dot_only.pt") as source,
+        zipfile.ZipFile(path, "w") as target,
+    ):
+        for name in source.namelist():
+            target.writestr(name, edited(source.read(name), edits * name.endswith(".pkl")))
+    with contextlib.suppress(GaussJaxError):
+        config, variables = import_state_dict(path)
+        assert variables["params"]["lift_0"]["kernel"].shape == (3, config.model.lift_widths[0])
+
+
+@pytest.mark.parametrize("name", ["human_neutral.obj", "test_scan.obj"])
+def test_real_obj_files_have_one_row_per_v_line(name, real_data):
+    path = real_data / "matching/everyday_files" / name
+    lines = [line.split()[1:4] for line in path.read_text().splitlines() if line.startswith("v ")]
+    np.testing.assert_array_equal(read_shape(path).vertices, np.array(lines, float))
