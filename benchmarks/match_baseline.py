@@ -47,10 +47,9 @@ def time_pyfmaps(files: list[str]) -> list[float]:
         model = FunctionalMapping(
             *(TriMesh(*shape, area_normalize=True, center=True) for shape in pair)
         )
-        model.preprocess(n_ev=(35, 35), descr_type="WKS", subsample_step=5, k_process=100)
-        model.fit(w_descr=1, w_lap=1e-2, w_dcomm=1e-1, w_orient=0)
-        model.zoomout_refine(nit=13, step=5)
-        model.get_p2p()
+        model.preprocess(descr_type="WKS", subsample_step=5)
+        model.fit(K=(35, 35), w_descr=1, w_lap=1e-2, w_dcomm=1e-1, w_orient=0)
+        model.get_p2p(model.zoomout_refine(nit=13, step=5))
 
     return [seconds(lambda pair=pair: run(pair), 3) for pair in _pairs(files)]
 

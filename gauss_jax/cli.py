@@ -122,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--relabel-all", action="store_true", help="relabel water, noise and so on too"
     )
-    sub.add_argument("--votes", type=_positive, default=1, help="passes to average (default: 1)")
+    sub.add_argument("--votes", type=_positive, help="passes to average (default: 1 to 4, by size)")
     add_checkpoint(sub)
 
     sub = command("train", _train, "Train or resume. Override settings with --config.KEY=VALUE.")

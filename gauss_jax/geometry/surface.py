@@ -38,10 +38,17 @@ def outward_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
 
 
 def sample_surface(
-    vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    evenness: float = 1.0,
 ) -> csr_array:
-    """The matrix that interpolates vertex values at `count` points spread evenly by area."""
-    areas = face_areas(vertices, faces)
+    """The matrix that interpolates vertex values at `count` well-spread points.
+
+    They are even by area at `evenness` 1, and even by face at 0.
+    """
+    areas = face_areas(vertices, faces) ** evenness
     candidates = np.arange(len(faces))
     if len(faces) > 32 * count:  # Ordering every face of a large scan would be the main cost.
         candidates = rng.choice(len(faces), 32 * count, p=areas / areas.sum())
@@ -69,6 +76,13 @@ def edge_graph(shape: Shape, neighbours: int = 8) -> csr_array:
 def geodesics(graph: csr_array, sources: np.ndarray, limit: float = np.inf) -> np.ndarray:
     """Dijkstra distances, (sources, vertices); infinite between components or past `limit`."""
     return csgraph.dijkstra(graph, directed=False, indices=sources, limit=limit)
+
+
+def nearest_along(graph: csr_array, sources: np.ndarray, limit: float = np.inf) -> np.ndarray:
+    """For each vertex, the position in `sources` of the nearest along the edges; -1 if none is."""
+    distinct, first = np.unique(sources, return_index=True)
+    found = csgraph.dijkstra(graph, False, distinct, True, limit=limit, min_only=True)[2]
+    return np.where(found < 0, -1, first[np.searchsorted(distinct, found)])
 
 
 def geodesic_diameter(graph: csr_array) -> float:

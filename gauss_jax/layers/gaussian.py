@@ -2,7 +2,7 @@
 
 With d the distance between two points, a head's kernel is G = exp(−d² / 2σ²). The paper uses G
 as a logit (`exponentiated_attention`); the ready-to-use matcher uses it as the weight itself
-(`normalised`).
+(`local_attention`).
 """
 
 from collections.abc import Sequence
@@ -24,10 +24,6 @@ def gaussian_kernel(
     squared = sum(map(jnp.abs, offsets)) ** 2 if city_block else sum(map(jnp.square, offsets))
     # The floor keeps results out of the subnormal range, and rows of far points summing above 0.
     return jnp.exp(jnp.maximum(squared * (-0.5 / sigmas[..., None, None] ** 2), -60.0))
-
-
-def normalised(kernel: Float[Array, "*heads n m"]) -> Float[Array, "*heads n m"]:
-    return kernel / kernel.sum(-1, keepdims=True)
 
 
 def exponentiated_attention(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gauss_jax.layers import attention, rope
-from gauss_jax.layers.gaussian import gaussian_kernel, normalised
+from gauss_jax.layers.gaussian import gaussian_kernel
 from gauss_jax.layers.linear import linear
 
 
@@ -17,7 +17,8 @@ class Neighbourhood(NamedTuple):
 
     queries: Float[Array, "n 3"]
     keys: Float[Array, "m 3"]
-    weights: Float[Array, "gaussian_heads n m"]
+    kernel: Float[Array, "gaussian_heads n m"]
+    mass: Float[Array, "gaussian_heads n 1"]
 
     @classmethod
     def of(
@@ -29,8 +30,12 @@ class Neighbourhood(NamedTuple):
     ) -> "Neighbourhood":
         """One Gaussian head per σ, from `points` to `context` (by default, to themselves)."""
         keys = points if context is None else context
-        weights = normalised(gaussian_kernel(points, keys, jnp.asarray(sigmas)))
-        return cls(points, keys, weights.astype(dtype))
+        kernel = gaussian_kernel(points, keys, jnp.asarray(sigmas))
+        return cls(points, keys, kernel.astype(dtype), kernel.sum(-1, keepdims=True))
+
+    def average(self, values: Float[Array, "gaussian_heads m width"]) -> Array:
+        """Normalised after the product, which saves a pass over n × m."""
+        return (attention.weighted_sum(self.kernel, values) / self.mass).astype(values.dtype)
 
 
 class GaussianAttention(nn.Module):
@@ -57,8 +62,8 @@ class GaussianAttention(nn.Module):
             angles = rope.spatial_angles(points, self.head_width)
             return rope.rotate(project(name, source, self.dot_heads), angles)
 
-        values = project("value", context, len(neighbourhood.weights))
-        heads = [attention.weighted_sum(neighbourhood.weights, values).astype(self.dtype)]
+        values = project("value", context, len(neighbourhood.kernel))
+        heads = [neighbourhood.average(values)]
         if self.dot_heads:
             queries = placed("query", features, neighbourhood.queries) * self.head_width**-0.5
             logits = attention.dot_logits(queries, placed("key", context, neighbourhood.keys))

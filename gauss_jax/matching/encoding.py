@@ -7,11 +7,14 @@ from scipy.spatial import KDTree
 
 from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine, neighbour_matrix
 from gauss_jax.geometry.points import nearest
+from gauss_jax.geometry.surface import edge_graph, nearest_along
 from gauss_jax.matching.samples import Samples
 
 NORMAL_LENGTH = 0.025  # Opposed normals keep touching surfaces twice this far apart.
 SAME_PART = 0.1  # Places much further apart than this are on different parts.
-SURFACE_NEIGHBOURS = 96
+SURFACE_NEIGHBOURS = 48
+LEAST_TRUST = 0.05
+MOST_GRAPH_VERTICES = 200_000
 
 
 class Encoding(NamedTuple):
@@ -26,6 +29,13 @@ class Encoding(NamedTuple):
     doubt: str  # In words, why it may not have been.
 
 
+def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:
+    """Coordinates in which touching surfaces are apart, if their normals are known."""
+    if normals is None or not normals.any():
+        return points
+    return np.column_stack([points, NORMAL_LENGTH * normals])
+
+
 def build_encoding(
     samples: Samples,
     places: np.ndarray,
@@ -34,8 +44,8 @@ def build_encoding(
     confidence: float,
     doubt: str,
 ) -> Encoding:
-    points, trust = samples.points, np.maximum(trust, 1e-4)
-    oriented = np.column_stack([points, NORMAL_LENGTH * samples.normals])
+    points, trust = samples.points, np.maximum(trust, LEAST_TRUST)
+    oriented = oriented_points(points, samples.normals)
     distances, close = KDTree(oriented).query(oriented, 16)
     spacing = np.median(distances[:, 4])
     same_part = np.square(places[close] - places[:, None]).sum(-1) / (SAME_PART + spacing) ** 2
@@ -45,11 +55,23 @@ def build_encoding(
     # Neighbours in space and in place at once are neighbours along the surface.
     joint = np.column_stack([0.8 * points, 0.6 * field.values]).astype(np.float32)
     distances, neighbours = KDTree(joint).query(joint, min(SURFACE_NEIGHBOURS, len(points)))
-    vertices = samples.standard_vertices()
-    if samples.vertex_normals is None:
-        owners = nearest(vertices, points)
-    else:
-        owners = nearest(
-            np.column_stack([vertices, NORMAL_LENGTH * samples.vertex_normals]), oriented
-        )
+    owners = nearest(oriented_points(samples.standard_vertices(), samples.vertex_normals), oriented)
+    if samples.vertex_normals is not None and len(owners) <= MOST_GRAPH_VERTICES:
+        owners = _owners_along_mesh(samples, field.values, trust, owners)
     return Encoding(samples, field, spread, trust, neighbours, distances, owners, confidence, doubt)
+
+
+def _owners_along_mesh(
+    samples: Samples, places: np.ndarray, trust: np.ndarray, owners: np.ndarray
+) -> np.ndarray:
+    """Where limbs touch, the nearest sample may be on the wrong one; edges never cross the gap."""
+    vertices = oriented_points(samples.standard_vertices(), samples.vertex_normals)
+    seats = nearest(oriented_points(samples.points, samples.normals), vertices)
+    sure = np.flatnonzero(
+        (trust > 0.8) & (np.linalg.norm(places[owners[seats]] - places, axis=1) < SAME_PART)
+    )
+    if len(sure) == 0:
+        return owners
+    reached = nearest_along(edge_graph(samples.shape), seats[sure], 0.25 / samples.scale)
+    is_astray = np.linalg.norm(places[sure[reached]] - places[owners], axis=1) > 3 * SAME_PART
+    return np.where((reached >= 0) & is_astray, sure[reached], owners)

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ def match(a: Any, b: Any, model: Model = "human", *, refine: bool = True) -> Mat
     Each shape is an (n, 3) array, a (vertices, faces) tuple or a path. `model` is "human", a run
     folder, an exported `.npz` or the result of `gauss_jax.load`.
     """
-    return next(match_many(a, [b], model, refine=refine))
+    (result,) = match_many(a, [b], model, refine=refine)
+    return result
 
 
 def match_many(
@@ -53,15 +55,19 @@ def match_many(
     if isinstance(model, str | os.PathLike):
         model = _shipped() if model == "human" else load_model(open_run(model))
     a, a_name = _as_shape(reference, "A")
-    encoded = None
-    for other in others:
-        b, b_name = _as_shape(other, "B")
-        if isinstance(model, TemplateNetwork):
-            encoded = encoded or model.encode(a, a_name)
-            pair = encoded, model.encode(b, b_name)
-        else:
-            pair = model.encode_pair(a, b, (a_name, b_name))
-        yield match_encodings(*pair, refine, (a_name, b_name))
+    with ThreadPoolExecutor(1) as pool:  # One shape alone leaves cores idle.
+        encoded = (
+            pool.submit(model.encode, a, a_name) if isinstance(model, TemplateNetwork) else None
+        )
+        for other in others:
+            b, b_name = _as_shape(other, "B")
+            if isinstance(model, PairNetwork):
+                pair = model.encode_pair(a, b, (a_name, b_name))
+            else:
+                assert encoded
+                encoded_b = model.encode(b, b_name)
+                pair = encoded.result(), encoded_b
+            yield match_encodings(*pair, refine, (a_name, b_name))
 
 
 def _as_shape(source: Any, name: str) -> tuple[Shape, str]:
@@ -82,7 +88,8 @@ def match_encodings(
         b_keys = np.column_stack([b_moved, b_own, PLACE_WEIGHT * b_places[:, :3]])
     else:
         a_keys, b_keys = a_places, b_places
-    (a_misfit, a_to_b), (b_misfit, b_to_a) = _nearest(a_keys, b_keys), _nearest(b_keys, a_keys)
+    a_misfit, a_to_b = _nearest(a_keys, b_keys)
+    b_misfit, b_to_a = _nearest(b_keys, a_keys)
 
     confidence_a = _confidence(a, b, a_to_b, a_misfit, a_places - b_places[a_to_b])
     confidence_b = _confidence(b, a, b_to_a, b_misfit, b_places - a_places[b_to_a])

@@ -6,9 +6,9 @@ from scipy.spatial import KDTree
 from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine, neighbour_matrix
 from gauss_jax.matching.encoding import Encoding
 
-SIGMAS = (0.1, 0.08, 0.07, 0.06, 0.05, 0.05, 0.04, 0.04)  # Of the fits, round by round.
-PLACE_WEIGHT = 0.3  # Of the network's places against positions, when matches are renewed.
-OUTLIER_DISTANCE = 0.05
+SIGMAS = (0.06, 0.05, 0.04, 0.03, 0.03)  # Of the fits, round by round.
+PLACE_WEIGHT = 0.9  # Of the network's places against positions, when matches are renewed.
+OUTLIER_DISTANCE = 0.12
 
 
 def deform(a: Encoding, b: Encoding, refine: bool) -> tuple[LocalAffine, LocalAffine]:
@@ -46,4 +46,4 @@ def _fit(
         source.neighbours, np.exp(np.square(source.distances) / (-2 * sigma**2))
     )
     targets = np.stack(sums, axis=1) / trust[:, None]
-    return fit_local_affine(source.samples.points, targets, trust, kernel, sigma / 30)
+    return fit_local_affine(source.samples.points, targets, trust, kernel, sigma / 10)

@@ -13,6 +13,7 @@ from gauss_jax.matching.template_model import RADIUS
 
 LEAST_POINTS = 20
 MOST_CANDIDATES = 16_384
+EVENNESS = 0.5  # Below 1, finely sampled parts such as hands keep more than their share of area.
 
 
 class Samples(NamedTuple):
@@ -42,7 +43,7 @@ def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
         kept = np.flatnonzero(areas)
         kept = kept[spatial_order(points[kept])]
         if len(kept) > count:
-            kept = kept[np.unique(systematic_sample(areas[kept], count))]
+            kept = kept[np.unique(systematic_sample(areas[kept] ** EVENNESS, count))]
         centre, scale = points[kept].mean(0), RADIUS / rms_radius(points[kept])
         return Samples(
             (points[kept] - centre) * scale, normals[kept], centre, scale, shape, all_normals
@@ -63,7 +64,7 @@ def _candidates(
     vertices, faces = shape
     if faces is not None and _faces_describe(shape):
         sample = sample_surface(
-            vertices, faces, int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)), rng
+            vertices, faces, int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)), rng, EVENNESS
         )
         outward = outward_faces(vertices, faces)
         normals = None if outward is None else vertex_normals(vertices, outward)

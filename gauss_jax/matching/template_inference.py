@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.encoding import Encoding, build_encoding
+from gauss_jax.matching.contact import choose_places
+from gauss_jax.matching.encoding import Encoding, build_encoding, oriented_points
 from gauss_jax.matching.samples import Samples, draw_samples
 from gauss_jax.matching.template_model import (
     Placement,
@@ -20,36 +21,37 @@ from gauss_jax.matching.template_model import (
 )
 from gauss_jax.training.task import Variables
 
-FEWEST_VIEWS, MOST_VIEWS = 2, 8
-DISAGREEMENT = 0.15  # Two views that place a point further apart than this disagree on it.
 SURE_SPREAD = 0.12
+# After two, four and six views: the share of doubtful samples that calls for more views.
+DOUBT_FOR_MORE_VIEWS = (0.015, 0.1, 0.1)
+UNSEEN_WEIGHT = 0.15  # Of a view's opinion on a sample that it left out, taken from the nearest.
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _place(
-    model: TemplateTransformer, variables: Variables, points: Any, normals: Any, flip: Any
-) -> Placement:
+def _view(model: TemplateTransformer, variables: Variables, oriented: Any, flip: Any) -> Any:
+    """The network's probabilities in one of the four principal frames."""
     with jax.default_matmul_precision("highest"):
-        points, rotation = principal_frame(points, flip)
-        logits: Any = model.apply(variables, points, normals @ rotation)
-        return read_out(logits, variables["constants"]["anchors"])
+        points, rotation = principal_frame(oriented[:, :3], flip)
+        logits: Any = model.apply(variables, points, oriented[:, 3:] @ rotation)
+    return jax.nn.softmax(logits)
 
 
-class _Views(NamedTuple):
-    """Several runs of the network on one set of samples; arrays are (views, samples, ...)."""
+@jax.jit
+def _count(votes: Any, anchors: Any) -> tuple[Placement, Any]:
+    """Each sample's places, and how far to trust the first."""
+    on_shape = votes[:, :-1] + 1e-12
+    with jax.default_matmul_precision("highest"):
+        placement = read_out(on_shape / on_shape.sum(-1, keepdims=True), anchors)
+    belongs = on_shape.sum(-1) / votes.sum(-1)
+    return placement, belongs / (1 + (placement.spread / SURE_SPREAD) ** 4)
 
+
+class _Reading(NamedTuple):
     samples: Samples
-    places: np.ndarray
-    spread: np.ndarray
-    stray: np.ndarray
-    was_seen: np.ndarray  # Samples that a view left out carry their nearest neighbour's result.
-
-    def agreement(self) -> np.ndarray:
-        """(views, views, samples)."""
-        return np.linalg.norm(self.places[:, None] - self.places, axis=-1) < DISAGREEMENT
-
-    def sureness(self) -> np.ndarray:
-        return (1 - self.stray) / (1 + (self.spread / SURE_SPREAD) ** 4)
+    views: int
+    votes: np.ndarray  # Probabilities summed over the views.
+    placement: Any
+    trust: np.ndarray
 
 
 class TemplateNetwork:
@@ -65,51 +67,33 @@ class TemplateNetwork:
         )
 
     def encode(self, shape: Shape, name: object = "shape") -> Encoding:
-        """Look at the shape in two frames, and in more if those two disagree."""
+        """Look at the shape in two frames, and in more while many of its points are in doubt."""
         options = draw_samples(shape, 2 * self.config.data.points, name)
-        views = max(
-            (self._look(samples, None) for samples in options), key=lambda v: v.sureness().mean()
-        )
-        while views.agreement().mean() < 0.992 and len(views.places) < MOST_VIEWS:
-            views = self._look(views.samples, views)
+        reading = max(map(self._look_twice, options), key=lambda option: option.trust.mean())
+        for share in DOUBT_FOR_MORE_VIEWS:
+            if np.mean(reading.trust < 0.3) > share:
+                reading = self._look_twice(*reading[:3])
+        samples, _, _, (both, masses, spread), trust = reading
+        places = both[choose_places(samples.points, both, masses), np.arange(len(trust))]
+        return build_encoding(samples, places, spread, trust, *self._judge(places, trust))
 
-        # Each sample takes the mean of the views that agree with its best supported one.
-        sureness, agreement = views.sureness() + 1e-6, views.agreement()
-        support = (agreement * sureness).sum(1)
-        leader = (support + 2 * support.mean(1, keepdims=True)).argmax(0)
-        agrees = np.take_along_axis(agreement, leader[None, None], 0)[0]
-        weights = agrees * sureness * np.where(views.was_seen, 1, 1e-2)
-        weights /= weights.sum(0)
-        places = (weights[..., None] * views.places).sum(0)
-        trust = (weights * sureness).sum(0) * agrees.mean(0)
-        spread = (weights * views.spread).sum(0) + DISAGREEMENT * (1 - agrees.mean(0))
-        return build_encoding(views.samples, places, spread, trust, *self._judge(places, trust))
-
-    def _look(self, samples: Samples, earlier: _Views | None) -> _Views:
-        size, count, views = self.config.data.points, len(samples.points), []
-        first = 0 if earlier is None else len(earlier.places)
-        for view in range(first, first + FEWEST_VIEWS):
-            rows = ((np.arange(size) + (view / 2 + view // 2 * 0.38) % 1) * count / size).astype(
-                int
+    def _look_twice(self, samples: Samples, views: int = 0, votes: Any = 0) -> _Reading:
+        size, count = self.config.data.points, len(samples.points)
+        oriented = np.column_stack([samples.points, samples.normals]).astype(np.float32)
+        keys = oriented_points(samples.points, samples.normals)
+        for view in (views, views + 1):
+            offset = (view / 2 + view // 2 * 0.38) % 1 if count > size else 0
+            rows = np.roll(((np.arange(size) + offset) * count / size).astype(int), view)
+            found = _view(self.model, self.variables, oriented[rows], (0, 3, 1, 2)[view % 4])
+            source = nearest(keys, keys[rows])
+            weights = np.where(rows[source] == np.arange(count), 1, UNSEEN_WEIGHT).astype(
+                np.float32
             )
-            rows = np.roll(rows if count > size else np.arange(size) * count // size, view)
-            inputs = (
-                samples.points[rows].astype(np.float32),
-                samples.normals[rows].astype(np.float32),
-            )
-            placement = _place(self.model, self.variables, *inputs, (0, 3, 1, 2)[view % 4])
-            oriented = np.column_stack([samples.points, 0.025 * samples.normals])
-            source = nearest(oriented, oriented[rows])
-            views.append(
-                [
-                    *(np.asarray(array)[source] for array in placement),
-                    np.isin(np.arange(count), rows),
-                ]
-            )
-        arrays = [np.stack(array) for array in zip(*views, strict=True)]
-        if earlier is not None:
-            arrays = [np.concatenate(both) for both in zip(earlier[1:], arrays, strict=True)]
-        return _Views(samples, *arrays)
+            votes = votes + weights[:, None] * np.asarray(found)[source]
+        padded = votes[np.arange(count + -count % size) % count]  # Two sizes, so two compilations.
+        (places, masses, spread), trust = jax.device_get(_count(padded, self._anchors))
+        placement = places[:, :count], masses[:, :count], spread[:count]
+        return _Reading(samples, views + 2, votes, placement, trust[:count])
 
     def _judge(self, places: np.ndarray, trust: np.ndarray) -> tuple[float, str]:
         recognised = float(trust.mean())

@@ -18,6 +18,7 @@ from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
 
 RADIUS = 0.5
 STRIDE = 4
+PART_SIGMA = 0.1  # About the size of a hand or a foot.
 LABEL_SIGMA = 0.03  # The width of the soft label over anchors.
 
 
@@ -70,7 +71,7 @@ class TemplateTransformer(nn.Module):
 
         normed = nn.LayerNorm(dtype=self.dtype, name="pool_norm")(features)
         values = split_heads(normed, self.width // len(self.sigmas))
-        pooled = [normed[::STRIDE], merge_heads(fine.weights[:, ::STRIDE] @ values)]
+        pooled = [normed[::STRIDE], merge_heads(fine.average(values)[:, ::STRIDE])]
         wide = linear(self.coarse_width, "pool", self.dtype)(jnp.concatenate(pooled, -1))
         stack = nn.scan(
             Block,
@@ -117,16 +118,20 @@ def template_loss(logits: Array, anchors: Array, places: Array, is_stray: Array)
 
 
 class Placement(NamedTuple):
-    places: Float[Array, "n embedding"]
-    spread: Float[Array, " n"]  # The RMS distance of the predicted distribution from `places`.
-    stray: Float[Array, " n"]  # The probability that the point is not on the shape.
+    """The two likeliest parts of the template for each point."""
+
+    places: Float[Array, "2 n embedding"]
+    masses: Float[Array, "2 n"]
+    spread: Float[Array, " n"]  # The RMS distance of the whole distribution from the first place.
 
 
-def read_out(logits: Array, anchors: Array) -> Placement:
-    """The mean around the likeliest anchor: a mean over two limbs would lie on neither."""
-    probabilities = jax.nn.softmax(logits[:, :-1])
-    from_peak = _squared_distances(anchors[logits[:, :-1].argmax(-1)], anchors)
-    near = jnp.where(from_peak < 0.25**2, probabilities, 0)
+def read_out(probabilities: Array, anchors: Array) -> Placement:
+    """The mean within each part: a mean over two limbs would lie on neither."""
+    between = _squared_distances(anchors, anchors)
+    scores = probabilities * jnp.square(probabilities @ jnp.exp(between / (-2 * PART_SIGMA**2)))
+    first = between[scores.argmax(-1)]
+    second = between[jnp.where(first > (4 * PART_SIGMA) ** 2, scores, -1).argmax(-1)]
+    near = jnp.where(jnp.stack([first, second]) < (2.5 * PART_SIGMA) ** 2, probabilities + 1e-12, 0)
     places = jnp.matmul(near, anchors, precision="highest") / near.sum(-1, keepdims=True)
-    variance = (probabilities * _squared_distances(places, anchors)).sum(-1)
-    return Placement(places, jnp.sqrt(jnp.maximum(variance, 0)), jax.nn.softmax(logits)[:, -1])
+    variance = (probabilities * _squared_distances(places[0], anchors)).sum(-1)
+    return Placement(places, near.sum(-1), jnp.sqrt(jnp.maximum(variance, 0)))

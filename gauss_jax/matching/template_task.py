@@ -52,7 +52,8 @@ def build_task(config: ConfigDict) -> Task:
     def place_error(variables: Variables, batch: Batch) -> Array:
         def one(inputs: tuple[Array, Batch]) -> tuple[Array, Array]:
             scan, logits = scan_and_predict(variables, *inputs)
-            errors = read_out(logits, jnp.asarray(family.anchors)).places - scan.places
+            placed = read_out(jax.nn.softmax(logits[:, :-1]), jnp.asarray(family.anchors))
+            errors = placed.places[0] - scan.places
             return jnp.linalg.norm(errors, axis=-1), scan.is_stray
 
         keys = jax.random.split(jax.random.key(0), VALIDATION_SHAPES)

@@ -85,7 +85,7 @@ def airborne_config() -> ConfigDict:
         stretch=0.2,
         slope=0.6,
         drop_attributes=0.3,
-        votes=1,
+        votes=0,
     )
     config.train.update(steps=2000, batch_size=4)
     config.optimizer.update(

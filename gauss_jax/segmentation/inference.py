@@ -24,6 +24,7 @@ from gauss_jax.segmentation.windows import cover
 from gauss_jax.training.runs import Run, open_run
 
 RAW_BLOCK = 16_384
+VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
 GOLDEN_ANGLE = 2.399963
 
 
@@ -63,10 +64,11 @@ class Segmenter:
         for group in run.config.data.groups:
             self._together[np.ix_(*[np.isin(self.codes, group)] * 2)] = 1
 
-    def label(self, chunks: Iterable[Points], name: object, votes: int = 1) -> Labelling:
+    def label(self, chunks: Iterable[Points], name: object, votes: int | None = None) -> Labelling:
         reading = tqdm(chunks, "Reading", unit=" million points", delay=3, leave=False)
         with split_regions(reading, self.config.data, name) as regions:
             count = regions.point_count
+            votes = votes or int(np.clip(VOTED_POINTS // count, 1, MOST_VOTES))
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
             with tqdm(
@@ -150,7 +152,7 @@ def segment(
     *,
     rgb: Any = None,
     units: str | None = None,
-    votes: int = 1,
+    votes: int | None = None,
     relabel_all: bool = False,
     return_confidence: bool = False,
 ) -> Any:
@@ -161,6 +163,8 @@ def segment(
     unless `relabel_all` is set. With `return_confidence`, the result is (codes, confidence).
     """
     choose("units", units, (None, *METRES_PER_UNIT))
+    if votes is not None and votes < 1:
+        raise GaussJaxError(f"votes is {votes}; it must be at least 1")
     if not isinstance(model, Segmenter):
         model = _shipped() if model == "aerial" else Segmenter(open_run(model))
     if isinstance(points, str | os.PathLike):
@@ -177,7 +181,7 @@ def segment(
 
 
 def label_file(
-    model: Segmenter, path: Path, units: str | None, votes: int, relabel_all: bool
+    model: Segmenter, path: Path, units: str | None, votes: int | None, relabel_all: bool
 ) -> Labelling:
     kept: list[tuple[np.ndarray, np.ndarray]] = []
 

@@ -8,11 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy.sparse import csgraph
 
 from gauss_jax.geometry.points import nearest, spatial_order, unit
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import edge_graph, outward_faces, sample_surface, vertex_normals
+from gauss_jax.geometry.surface import (
+    edge_graph,
+    nearest_along,
+    outward_faces,
+    sample_surface,
+    vertex_normals,
+)
 from gauss_jax.matching.data.body import load_body, skin
 from gauss_jax.matching.data.collection import Member, read_collection, split_held_out
 from gauss_jax.matching.data.poses import draw_bodies
@@ -81,11 +86,6 @@ def _patches(member: Member, mark_places: np.ndarray, rng: np.random.Generator) 
 
 def _nearest_marks(member: Member) -> np.ndarray:
     """For each vertex, the template point marked nearest to it along the surface."""
-    vertices = member.shape.vertices
-    marked, first = np.unique(member.marks, return_index=True)
-    sources = csgraph.dijkstra(
-        edge_graph(member.shape), False, marked, return_predecessors=True, min_only=True
-    )[2]
-    stranded = sources < 0
-    sources[stranded] = marked[nearest(vertices[stranded], vertices[marked])]
-    return first[np.searchsorted(marked, sources)]
+    vertices, marks = member.shape.vertices, nearest_along(edge_graph(member.shape), member.marks)
+    marks[marks < 0] = nearest(vertices[marks < 0], vertices[member.marks])
+    return marks
