@@ -22,39 +22,41 @@ CASES = (
 )
 
 
-def matmul_rate() -> tuple[float, str]:
+def matmul_rate() -> float:
     """GFLOP/s: the best of several shapes."""
     import jax
 
-    from gauss_jax import runtime
-
-    runtime.keep_freed_memory()
-    multiply, rates = jax.jit(lambda a, b: jax.numpy.matmul(a, b, precision="highest")), []
+    multiply, rates = jax.jit(jax.numpy.matmul, static_argnames="precision"), []
     large = [(8192, 8192, 8192)] if jax.default_backend() != "cpu" else []
     for rows, inner, columns in [(2001, 512, 2048), (2001, 2048, 512), (2000, 2000, 2000), *large]:
         a, b = (jax.random.normal(jax.random.key(0), s) for s in ((rows, inner), (inner, columns)))
-        time = seconds(lambda a=a, b=b: multiply(a, b).block_until_ready(), 15, 3)
+        time = seconds(lambda a=a, b=b: multiply(a, b, precision="highest").block_until_ready(), 3)
         rates.append(2e-9 * rows * inner * columns / time)
-    return max(rates), jax.devices()[0].device_kind
+    return max(rates)
 
 
 def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> list[float]:
+    """Forward and step seconds, and the matmul rate: in turns, since a machine's speed drifts."""
     import jax
 
     from gauss_jax import load_config
     from gauss_jax.matching.pair_model import PairTransformer
 
-    settings = f"train.batch_size={2 * pairs}", f"train.micro_batch={pairs}"
+    settings = [f"train.batch_size={2 * pairs}"]  # With the trainer's own micro-batching.
     step, batch = jax_step(name, f"train.precision={precision}", *settings)
     if step_only:
         return [seconds(step, 1)]
     model = PairTransformer(**load_config(name).model.to_dict(), dtype=precision)
     x, y = jax.device_put((batch(0)["x"], batch(0)["y"]))
     variables = jax.jit(model.init)(jax.random.key(0, impl="rbg"), x[0, :2], y[0, :2])
-    forward = jax.jit(jax.vmap(model.apply, (None, 0, 0)))
-    with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
-        forward_time = seconds(lambda: forward(variables, x, y).block_until_ready(), 7)
-    return [forward_time, seconds(step, 7)]
+    network = jax.jit(jax.vmap(model.apply, (None, 0, 0)))
+
+    def forward() -> None:
+        with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
+            network(variables, x, y).block_until_ready()
+
+    rounds = [[seconds(forward, 1, 0), seconds(step, 1, 0), matmul_rate()] for _ in range(8)]
+    return np.median(rounds[1:], axis=0).tolist()
 
 
 def time_torch(name: str, precision: str, pairs: int, compiled: bool = False) -> list[float]:
@@ -98,11 +100,10 @@ def main() -> None:
     )
     parser.add_argument("--memory", action="store_true", help="add host memory per added pair")
     args = parser.parse_args()
-    (rate, device), _ = in_fresh_process(MODULE, "matmul_rate")
-    print(f"{device}; {processor()}; float32 matmul at {rate:.0f} GFLOP/s; {args.pairs} pair(s)")
+    print(f"{processor()}; {args.pairs} pair(s), on a GPU if there is one")
     rows = []
     for name, precision in (case for case in CASES if args.only in (None, case[0])):
-        ours, _ = in_fresh_process(MODULE, "time_jax", name, precision, args.pairs)
+        (*ours, rate), _ = in_fresh_process(MODULE, "time_jax", name, precision, args.pairs)
         for compiled in (False, True) if args.compile and name == "4gh600" else (False,):
             theirs, _ = in_fresh_process(
                 MODULE, "time_torch", name, precision, args.pairs, compiled
@@ -112,7 +113,7 @@ def main() -> None:
         if (name, precision) == CASES[0]:
             shares = np.array([FORWARD_GFLOP, STEP_GFLOP]) * args.pairs / ours / rate
             print(
-                f"Share of that rate: forward {shares[0]:.0%} (target {FORWARD_TARGET:.0%}), ",
+                f"Of {rate:.0f} GFLOP/s: forward {shares[0]:.0%} (target {FORWARD_TARGET:.0%}), ",
                 end="",
             )
             print(f"step {shares[1]:.0%} (target {STEP_TARGET:.0%})")

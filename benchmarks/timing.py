@@ -51,7 +51,7 @@ def in_fresh_process(module: str, function: str, *arguments: object) -> tuple[An
 def jax_step(
     config_name: str, *overrides: str, fresh_batches: bool = False
 ) -> tuple[Callable[[], None], Callable[[int], Any]]:
-    """The trainer's own step on a fixed batch or on fresh ones, and the function that prepares batches."""
+    """The trainer's own step, on one batch or on fresh ones, and the function that makes them."""
     import jax
 
     from gauss_jax import runtime, tasks

@@ -1,6 +1,7 @@
 """The `gauss-jax` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -135,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("evaluate", _evaluate, "Score a model; print a table, write JSON and a plot.")
     source = sub.add_mutually_exclusive_group(required=True)
-    source.add_argument("--workdir", help="a run folder")
+    source.add_argument("--workdir", type=_folder, help="a run folder")
     source.add_argument("--model", help="'human', 'aerial' or an exported .npz")
     sub.add_argument("--out", type=Path, help="the folder for the results (default: the run's)")
     add_test_data(sub)
@@ -157,10 +158,15 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--workdir", required=True, help="the run folder to create")
 
     sub = command("export", _export, "Write a run's weights as one small .npz file.")
-    sub.add_argument("--workdir", required=True, help="a run folder")
+    sub.add_argument("--workdir", type=_folder, required=True, help="a run folder")
     sub.add_argument("--out", type=Path, required=True, help="the .npz file to write")
     add_checkpoint(sub)
     return parser
+
+
+def _folder(text: str) -> str:
+    """A run folder called "human" is not the shipped model."""
+    return text if "/" in text else f"./{text}"
 
 
 def _positive(text: str) -> int:
@@ -179,6 +185,7 @@ def main(argv: list[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    gc.set_threshold(100_000)  # By default, collections during imports and tracing cost seconds.
     try:
         runtime.cache_compilations()
         args.run(args)

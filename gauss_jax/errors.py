@@ -20,6 +20,17 @@ def reading(path: object, kind: str) -> Iterator[None]:
         raise GaussJaxError(f"{path}: cannot be read as {kind}: {cause}") from error
 
 
+@contextmanager
+def writing(path: object) -> Iterator[None]:
+    """Turn a full or read-only disk into a refusal that names the place."""
+    try:
+        yield
+    except OSError as error:
+        raise GaussJaxError(
+            f"{path}: cannot be written: {error.strerror or first_line(error)}"
+        ) from error
+
+
 def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 

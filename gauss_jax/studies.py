@@ -165,10 +165,9 @@ def curves(args: argparse.Namespace) -> Report:
             raise GaussJaxError(f"{run}: has no logged steps in metrics.jsonl")
         for quantity in ("loss", "validation_error", "sigma"):
             found = [row for row in logged if quantity in row]
-            columns = (
-                np.abs([row[quantity] for row in found]).reshape(len(found), -1).T if found else []
-            )
-            for index, values in enumerate(columns):
+            for index, values in enumerate(
+                np.abs([np.atleast_1d(row[quantity]) for row in found]).T
+            ):
                 label = Path(run).name + (f" σ{index}" if quantity == "sigma" else "")
                 series[quantity][label] = [row["step"] for row in found], values.tolist()
     rows = [

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gauss_jax.errors import GaussJaxError, choose, first_line
+from gauss_jax.errors import GaussJaxError, choose, first_line, writing
 from gauss_jax.io.output import staged_folder
 
 if TYPE_CHECKING:
@@ -65,11 +65,9 @@ def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
     from gauss_jax.training import loop
     from gauss_jax.training.runs import work_path
 
-    try:
-        loop.train(config, build_task(config), work_path(workdir))
-    except OSError as error:
-        cause = error.strerror or first_line(error)
-        raise GaussJaxError(f"{error.filename or workdir}: {cause}") from error
+    task = build_task(config)
+    with writing(workdir):
+        loop.train(config, task, work_path(workdir))
 
 
 def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
@@ -87,7 +85,7 @@ def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
 def evaluate(
     source: str | os.PathLike[str],
     data: str | None = None,
-    out: Path | None = None,
+    out: str | os.PathLike[str] | None = None,
     checkpoint: str = "latest",
     limit: int | None = None,
 ) -> "Report":
@@ -97,7 +95,7 @@ def evaluate(
     run = open_run(source, checkpoint)
     is_folder = source not in SHIPPED and Path(source).is_dir()
     out = out or (Path(source) if is_folder else Path("runs") / f"{run.name}-evaluation")
-    with staged_folder(out) as scratch:
+    with staged_folder(Path(out)) as scratch:
         report = task_module(run.config, "evaluation").evaluate(run, data, limit, scratch)
         report.save(
             scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}")

@@ -115,6 +115,11 @@ def test_the_command_writes_every_output(tmp_path):
     assert "<title>&lt;b&gt;$a$.ply and b.ply" in (out / "match.html").read_text()
     assert len(np.loadtxt(out.parent / "c/b_to_a.txt")) == len(EVERY[::5])
 
+    (out / "notes.txt").write_text("mine")
+    command("match", a, tmp_path / "many/c.npy", "--out", out, "--no-pictures")
+    assert {path.suffix for path in out.iterdir()} == {".txt", ".json"}
+    assert (out / "notes.txt").exists()
+
 
 def test_refusals_leave_nothing_behind_and_damage_nothing(tmp_path, capsys, stored_runs):
     a, out = tmp_path / "a_on_b.ply", tmp_path / "out"

@@ -9,7 +9,9 @@ from plyfile import PlyData
 
 import gauss_jax
 from gauss_jax import GaussJaxError
+from gauss_jax.errors import writing
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.io.las import write_las
 from gauss_jax.io.ply import write_ply
 from gauss_jax.segmentation.data.scenes import generate_scene
 from tests.helpers import command, refusal, tiny, tiny_config
@@ -81,7 +83,7 @@ def test_only_the_class_changes(point_format, name, labels, tmp_path):
     assert result.header.parse_crs().to_epsg() == 2154
     assert result.vlrs.get_by_id("survey")[0].record_data == b"kept"
     assert point_format < 6 or result.evlrs[0].record_data == b"too"
-    assert 0.6 < np.median(result.confidence) <= 1
+    assert 0.6 < np.median(result.label_confidence) <= 1
     assert 9 not in gauss_jax.segment(tmp_path / name, relabel_all=True)
 
 
@@ -92,6 +94,25 @@ def test_only_the_class_changes(point_format, name, labels, tmp_path):
 def test_feet_are_converted(point_format, crs, units, labels, tmp_path):
     tile(XYZ * 3937 / 1200, point_format, crs).write(tmp_path / "feet.las")
     assert np.mean(gauss_jax.segment(tmp_path / "feet.las", units=units) == labels) > 0.95
+
+
+def test_copc_is_written_as_plain_laz(labels, tmp_path, capsys):
+    data = tile()
+    data.vlrs.append(laspy.VLR("cpoc", 1, record_data=bytes(160)))  # laspy will not write COPC.
+    data.evlrs = VLRList([laspy.VLR("cpoc", 1000, record_data=bytes(32))])
+    data.write(source := tmp_path / "a.copc.laz")
+    source.write_bytes(source.read_bytes().replace(b"cpoc", b"copc"))
+    command("segment", source, "--out", tmp_path / "out.laz")
+    assert "plain LAZ" in capsys.readouterr().err
+    assert b"copc" not in (tmp_path / "out.laz").read_bytes()
+    np.testing.assert_array_equal(laspy.read(tmp_path / "out.laz").classification, labels)
+
+
+def test_a_full_disk_is_a_refusal(tmp_path):
+    tile().write(tmp_path / "a.las")
+    (tmp_path / "full.laz").symlink_to("/dev/full")
+    with pytest.raises(GaussJaxError, match="cannot be written"), writing("out"):
+        write_las(tmp_path / "a.las", tmp_path / "full.laz", np.ones(len(XYZ), int), None)
 
 
 def test_a_folder_of_ply_and_arrays(labels, tmp_path):

@@ -54,6 +54,8 @@ TABLES = {
     "named.csv": "id,z (m),y (m),x (m)\n" + rows("p{i},{2},{1},{0}"),
     "indexed.csv": rows('"{i}","{}","{}","{}"'),
     "pandas.csv": ",0,1,2\n" + rows("{i},{},{},{}"),
+    "frame.tsv": "0\t1\t2\n" + rows("{}\t{}\t{}"),
+    "survey.csv": "id,easting,northing,height\n" + rows("1{i}7,{},{},{}"),
     "frame.csv": "0,1,2\n" + rows("{},{},{}"),
 }
 
@@ -89,6 +91,8 @@ def test_stl_vertices_are_numbered_by_first_appearance(tmp_path):
     [
         ("a.xyz", "", "empty"),
         ("a.xyz", "1 2 3\n4 nan 6\n", "row 2 has a NaN"),
+        ("a.xyz", "1 2 3\nnan nan nan\n", "row 2 has a NaN"),
+        ("a.csv", "1,2,3\nnan,nan,nan\n4,5,6\n", "row 2 has a NaN"),
         ("a.xyz", "1 2 3\n4 5", "missing"),
         ("a.xyz", "1 2 3\n" * 30, "all points are equal"),
         ("a.pts", "9\n1 2 3\n4 5 6\n", "announces 9"),

@@ -77,6 +77,13 @@ def test_conflicting_settings_are_refused_and_change_nothing(tmp_path):
     assert open_run(tmp_path).step == 10
 
 
+def test_another_programs_folder_is_left_alone(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(GaussJaxError, match="not a run's"):
+        train(tmp_path)
+    assert (tmp_path / "config.json").read_text() == "{}"
+
+
 def test_a_second_trainer_is_refused(tmp_path):
     with exclusive(work_path(tmp_path)), pytest.raises(GaussJaxError, match="another trainer"):
         train(tmp_path)

@@ -3,7 +3,7 @@
 python tools/make_creatures.py FOLDER [COUNT] [SEED]
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -79,11 +79,12 @@ def creature(rng: np.random.Generator) -> Shape:
 
 
 if __name__ == "__main__":
-    folder, count, seed = (
-        Path(sys.argv[1]),
-        *map(int, [*sys.argv[2:], *("64", "0")[len(sys.argv) - 2 :]]),
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    generator = np.random.default_rng(seed)
-    for index in range(count):
-        write_ply(folder / f"creature_{index:03}.ply", creature(generator))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("count", type=int, nargs="?", default=64)
+    parser.add_argument("seed", type=int, nargs="?", default=0)
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    generator = np.random.default_rng(args.seed)
+    for index in range(args.count):
+        write_ply(args.folder / f"creature_{index:03}.ply", creature(generator))

@@ -57,9 +57,7 @@ def kills(folder: Path) -> None:
             process.communicate()
             during_saves += any(run.glob("checkpoints/*/*tmp*"))
         last = assert_equals_uninterrupted(name, run, folder / f"{name}_whole")
-        print(
-            f"{name}: {KILLS} kills, {during_saves} leaving a half-written checkpoint; identical at step {last}"
-        )
+        print(f"{name}: {KILLS} kills, {during_saves} during saves; identical at step {last}")
 
 
 def lost_process(folder: Path) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from plyfile import PlyElement
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.io.ply import read_ply
+from gauss_jax.io.ply import read_ply, records
 from gauss_jax.io.points import LAS_SUFFIXES, label_property
 from gauss_jax.io.tables import CHUNK_ROWS
 
@@ -38,13 +38,13 @@ def write_labelled(
     elif suffix == ".ply":
         _write_ply(source, target, labels, confidence)
     else:
-        _write_column(target, labels.astype("<u4" if suffix == ".label" else np.int32))
+        write_column(target, labels.astype("<u4" if suffix == ".label" else np.int32))
         if confidence is not None:
             beside = target.with_suffix(".confidence" + (".npy" if suffix == ".npy" else ".txt"))
-            _write_column(beside, confidence.astype(float).round(3))
+            write_column(beside, confidence.astype(float).round(3))
 
 
-def _write_column(path: Path, values: np.ndarray) -> None:
+def write_column(path: Path, values: np.ndarray) -> None:
     with path.open("wb") as file:
         if path.suffix.lower() == ".npy":
             np.save(file, values)
@@ -61,12 +61,10 @@ def _write_ply(
 ) -> None:
     data = read_ply(source)
     vertices = data["vertex"].data
-    columns = {label_property(vertices) or "label": labels.astype(np.int32)}
+    columns: dict[str, np.ndarray] = {label_property(vertices) or "label": labels.astype(np.int32)}
     if confidence is not None:  # Scanners write a "confidence" of their own.
         columns["label_confidence"] = confidence.astype(np.float32)
     kept = {name: vertices[name] for name in vertices.dtype.names} | columns
-    labelled = PlyElement.describe(
-        np.rec.fromarrays(list(kept.values()), names=list(kept)), "vertex"
-    )
+    labelled = PlyElement.describe(records(kept), "vertex")
     data.elements = [labelled if element.name == "vertex" else element for element in data.elements]
     data.write(target)

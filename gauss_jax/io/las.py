@@ -3,13 +3,15 @@
 import copy
 import logging
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import laspy
+import lazrs
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.points import METRES_PER_UNIT, UNLABELLED, Points
+from gauss_jax.io.points import METRES_PER_UNIT, UNLABELLED, Points, colour_bytes
 from gauss_jax.io.tables import CHUNK_ROWS
 
 log = logging.getLogger(__name__)
@@ -17,7 +19,7 @@ log = logging.getLogger(__name__)
 NEVER_CLASSIFIED, NOISE = 0, (7, 18)
 # GeoTIFF keys, in which files before LAS 1.4 give their units.
 MODEL_TYPE, GEOGRAPHIC, HORIZONTAL_UNITS, VERTICAL_UNITS = 1024, 2, 3076, 4099
-EPSG_UNITS = {9001: "m", 9002: "ft", 9003: "us-ft"}
+EPSG_UNITS = {9001: 1.0, 9002: METRES_PER_UNIT["ft"], 9003: METRES_PER_UNIT["us-ft"]}
 
 
 def _open(path: Path) -> laspy.LasReader:
@@ -45,21 +47,18 @@ def _metres_per_unit(header: laspy.LasHeader, path: Path) -> np.ndarray:
         crs = header.parse_crs()
     except CRSError as error:
         raise GaussJaxError(f"{path}: has a CRS that cannot be read; give --units") from error
-    stated = [
-        METRES_PER_UNIT.get(EPSG_UNITS.get(keys.get(k, 0), ""))
-        for k in (HORIZONTAL_UNITS, VERTICAL_UNITS)
-    ]
-    if keys[MODEL_TYPE] == GEOGRAPHIC if MODEL_TYPE in keys else crs and crs.is_geographic:
+    is_geographic = (
+        keys[MODEL_TYPE] == GEOGRAPHIC if MODEL_TYPE in keys else crs and crs.is_geographic
+    )
+    if is_geographic:
         raise GaussJaxError(f"{path}: has coordinates in degrees; reproject it, to UTM for example")
-    axes = (
-        [axis.unit_conversion_factor for axis in crs.axis_info]
-        if crs and not crs.is_geographic
-        else [1.0]
+    axes = crs.axis_info if crs and not crs.is_geographic else []
+    factors = [axis.unit_conversion_factor for axis in axes] or [1.0]
+    horizontal = EPSG_UNITS.get(keys.get(HORIZONTAL_UNITS, 0), factors[0])
+    vertical = EPSG_UNITS.get(
+        keys.get(VERTICAL_UNITS, 0), factors[2] if len(axes) > 2 else horizontal
     )
-    horizontal = stated[0] or axes[0]
-    return np.array(
-        [horizontal, horizontal, stated[1] or (axes[2] if len(axes) > 2 else horizontal)]
-    )
+    return np.array([horizontal, horizontal, vertical])
 
 
 def _chunks(reader: laspy.LasReader, path: Path) -> Iterator[laspy.ScaleAwarePointRecord]:
@@ -81,16 +80,12 @@ def _is_noise(chunk: laspy.ScaleAwarePointRecord, codes: Collection[int]) -> np.
 def read_las(path: Path, units: str | None, codes: Collection[int]) -> Iterator[Points]:
     with _open(path) as reader:
         scale = METRES_PER_UNIT[units] if units else _metres_per_unit(reader.header, path)
-        colour_divisor = 1
         for chunk in _chunks(reader, path):
             labels, rgb = np.array(chunk.classification, np.int32), None
             if NEVER_CLASSIFIED not in codes:
                 labels[labels == NEVER_CLASSIFIED] = UNLABELLED
             if "red" in chunk.point_format.dimension_names:
-                rgb = np.stack([chunk.red, chunk.green, chunk.blue], axis=1)
-                # The standard asks for 16 bits, but many files hold 8.
-                colour_divisor = 257 if rgb.max() > 255 else colour_divisor
-                rgb //= colour_divisor
+                rgb = colour_bytes(np.stack([chunk.red, chunk.green, chunk.blue], axis=1))
             returns = np.stack([chunk.return_number, chunk.number_of_returns], axis=1)
             xyz = np.stack([chunk.x, chunk.y, chunk.z], axis=1) * scale
             yield Points(xyz, labels, rgb, returns, _is_noise(chunk, codes))
@@ -112,9 +107,9 @@ def write_las(
 ) -> None:
     with _open(source) as reader:
         header = _plain_header(reader.header, source)
-        if confidence is not None and "confidence" not in header.point_format.dimension_names:
-            header.add_extra_dim(laspy.ExtraBytesParams("confidence", np.float32))
-        with laspy.open(target, "w", header=header) as writer:
+        if confidence is not None and "label_confidence" not in header.point_format.dimension_names:
+            header.add_extra_dim(laspy.ExtraBytesParams("label_confidence", np.float32))
+        with _as_os_error(), laspy.open(target, "w", header=header) as writer:
             start = 0
             for chunk in _chunks(reader, source):
                 rows, start = slice(start, start + len(chunk)), start + len(chunk)
@@ -123,7 +118,7 @@ def write_las(
                     record.array[field] = chunk.array[field]
                 record.classification = labels[rows]
                 if confidence is not None:
-                    record["confidence"] = confidence[rows].astype(np.float32)
+                    record["label_confidence"] = confidence[rows].astype(np.float32)
                 writer.write_points(record)
             if header.evlrs:
                 writer.write_evlrs(header.evlrs)
@@ -137,3 +132,11 @@ def _plain_header(original: laspy.LasHeader, source: Path) -> laspy.LasHeader:
     for records in (header.vlrs, header.evlrs or []):
         records[:] = [record for record in records if record.user_id != "copc"]
     return header
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except lazrs.LazrsError as error:  # This is how the compressor reports a full disk.
+        raise OSError(f"{error}; the disk may be full") from error

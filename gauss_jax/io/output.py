@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gauss_jax.errors import GaussJaxError, first_line
+from gauss_jax.errors import GaussJaxError, writing
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
@@ -19,22 +19,18 @@ def refuse_overwrite(output: Path, inputs: Iterable[str | os.PathLike[str]]) -> 
 def staged_folder(folder: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> Iterator[Path]:
     """Yields a scratch folder whose files move into `folder` once all of them are written."""
     inputs = list(inputs)
-    try:
-        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        with tempfile.TemporaryDirectory(prefix=".staged-", dir=existing) as scratch:
-            yield Path(scratch)
-            files = [path for path in Path(scratch).rglob("*") if path.is_file()]
-            targets = [folder / path.relative_to(scratch) for path in files]
-            for target in targets:
-                refuse_overwrite(target, inputs)
-                if target.is_dir():
-                    raise GaussJaxError(f"{target}: is a folder, where a file is to be written")
-            for path, target in zip(files, targets, strict=True):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(target)
-    except OSError as error:
-        cause = error.strerror or first_line(error)
-        raise GaussJaxError(f"{folder}: cannot be written: {cause}") from error
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    with writing(folder), tempfile.TemporaryDirectory(prefix=".staged-", dir=existing) as scratch:
+        yield Path(scratch)
+        files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        targets = [folder / path.relative_to(scratch) for path in files]
+        for target in targets:
+            refuse_overwrite(target, inputs)
+            if target.is_dir():
+                raise GaussJaxError(f"{target}: is a folder, where a file is to be written")
+        for path, target in zip(files, targets, strict=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
 
 
 @contextmanager

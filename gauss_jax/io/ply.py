@@ -1,6 +1,7 @@
 """PLY files."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,19 @@ def read_ply(path: Path) -> PlyData:
             return PlyData.read(path)
 
 
-def ply_columns(ply: PlyData, names: tuple[str, ...], path: Path) -> np.ndarray:
-    if "vertex" not in ply or any(name not in ply["vertex"] for name in names):
-        raise GaussJaxError(f"{path}: has no vertex properties {', '.join(names)}")
-    return np.stack([ply["vertex"][name] for name in names], axis=1)
+def ply_vertices(ply: PlyData, path: Path) -> np.ndarray:
+    if "vertex" not in ply or any(axis not in ply["vertex"] for axis in "xyz"):
+        raise GaussJaxError(f"{path}: has no vertex properties x, y and z")
+    return ply["vertex"].data
+
+
+def records(fields: dict[str, np.ndarray]) -> np.ndarray:
+    types = [(name, field.dtype) for name, field in fields.items()]
+    return np.rec.fromarrays(list(fields.values()), dtype=types)
+
+
+def columns(rows: np.ndarray, names: Iterable[str]) -> np.ndarray:
+    return np.stack([rows[name] for name in names], axis=1)
 
 
 def ply_faces(ply: PlyData) -> np.ndarray | None:
@@ -40,10 +50,10 @@ def ply_faces(ply: PlyData) -> np.ndarray | None:
     return triangulate(np.concatenate(lists[0]), np.fromiter(map(len, lists[0]), int))
 
 
-def write_ply(path: Path, shape: Shape, **columns: np.ndarray) -> None:
+def write_ply(path: Path, shape: Shape, **extra: np.ndarray) -> None:
     """Binary, with float64 coordinates and any further per-vertex columns."""
-    columns = dict(zip("xyz", shape.vertices.T, strict=True)) | columns
-    vertices = np.rec.fromarrays(list(columns.values()), names=list(columns))
+    fields = dict(zip("xyz", shape.vertices.T, strict=True)) | extra
+    vertices = records(fields)
     elements = [PlyElement.describe(vertices, "vertex")]
     faces = np.zeros(0 if shape.faces is None else len(shape.faces), [("n", "u1"), ("v", "<i4", 3)])
     header = PlyData(elements, byte_order="<").header

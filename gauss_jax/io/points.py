@@ -8,7 +8,7 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, tables
-from gauss_jax.io.shapes import check_file
+from gauss_jax.io.shapes import as_rows, check_file
 
 METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
 LAS_SUFFIXES = (".las", ".laz")
@@ -52,6 +52,14 @@ def read_points(
             yield chunk._replace(xyz=chunk.xyz.astype(np.float64) * METRES_PER_UNIT[units or "m"])
 
 
+def colour_bytes(rgb: np.ndarray) -> np.ndarray:
+    """Colours from 0 to 255. Files hold them so, or in 16 bits, or from 0 to 1."""
+    brightest = rgb.max(initial=0)
+    if brightest > 255:
+        return rgb // 257
+    return rgb * 255 if brightest <= 1 and (rgb % 1).any() else rgb
+
+
 def in_chunks(points: Points) -> Iterator[Points]:
     for start in range(0, len(points.xyz), tables.CHUNK_ROWS):
         rows = slice(start, start + tables.CHUNK_ROWS)
@@ -64,13 +72,14 @@ def label_property(vertices: np.ndarray) -> str | None:
 
 def _read_ply(path: Path) -> Iterator[Points]:
     data = ply.read_ply(path)
-    xyz, vertices = ply.ply_columns(data, ("x", "y", "z"), path), data["vertex"].data
-    name, rgb = label_property(vertices), None
-    if "red" in data["vertex"]:
-        rgb = ply.ply_columns(data, ("red", "green", "blue"), path)
-        rgb = rgb * 255 if rgb.dtype.kind == "f" and rgb.max(initial=0) <= 1 else rgb
-    labels = np.nan_to_num(vertices[name], nan=UNLABELLED).astype(np.int32) if name else None
-    return in_chunks(Points(xyz, labels, rgb))
+    vertices = ply.ply_vertices(data, path)
+    name = label_property(vertices)
+    for start in range(0, len(vertices), tables.CHUNK_ROWS):
+        rows = vertices[start : start + tables.CHUNK_ROWS]
+        labels = np.nan_to_num(rows[name], nan=UNLABELLED).astype(np.int32) if name else None
+        has_colour = "red" in data["vertex"]
+        rgb = colour_bytes(ply.columns(rows, ("red", "green", "blue"))) if has_colour else None
+        yield Points(ply.columns(rows, "xyz"), labels, rgb)
 
 
 def _read_velodyne(path: Path) -> Iterator[Points]:
@@ -80,7 +89,7 @@ def _read_velodyne(path: Path) -> Iterator[Points]:
 
 
 def _read_array(path: Path) -> Iterator[Points]:
-    return in_chunks(Points(np.load(path, mmap_mode="r")[:, :3]))
+    return in_chunks(Points(as_rows(np.load(path, mmap_mode="r"))[:, :3]))
 
 
 def _read_text(path: Path) -> Iterator[Points]:
@@ -97,7 +106,7 @@ def _read_text(path: Path) -> Iterator[Points]:
     elif not layout.names and layout.columns in (6, 7):
         columns += range(layout.columns - 3, layout.columns)
     for table in tables.read_columns(path, layout, columns):
-        yield Points(table[:, :3], rgb=table[:, 3:] if len(columns) > 3 else None)
+        yield Points(table[:, :3], rgb=colour_bytes(table[:, 3:]) if len(columns) > 3 else None)
 
 
 def preview_points(chunks: Iterator[Points], count: int) -> tuple[np.ndarray, np.ndarray]:

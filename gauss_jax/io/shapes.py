@@ -18,7 +18,7 @@ FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
 
 def _read_ply(path: Path) -> Arrays:
     data = ply.read_ply(path)
-    return ply.ply_columns(data, ("x", "y", "z"), path), ply.ply_faces(data)
+    return ply.columns(ply.ply_vertices(data, path), "xyz"), ply.ply_faces(data)
 
 
 def _read_table(path: Path) -> Arrays:
@@ -41,7 +41,7 @@ def _read_glb(path: Path) -> Arrays:
 
     with path.open("rb") as file:  # From a stream, the loader follows no links to other files.
         scene = trimesh.load_scene(file, "glb", resolver={}, process=False, skip_materials=True)
-    geometry = scene.to_geometry()
+    geometry: Any = scene.to_geometry()
     return geometry.vertices, getattr(geometry, "faces", None)
 
 
@@ -108,11 +108,16 @@ def read_arrays(path: Path) -> Arrays:
         return READERS[path.suffix.lower()](path)
 
 
+def as_rows(array: np.ndarray) -> np.ndarray:
+    """Arrays of points or faces may be stored as 3 × n."""
+    return array.T if array.ndim == 2 and len(array) == 3 and array.shape[1] > 12 else array
+
+
 def read_shape(path: str | os.PathLike[str]) -> Shape:
     vertices, faces = read_arrays(Path(path))
-    if vertices.ndim == 2:  # Arrays may be stored as 3 × n, or carry normals and colours.
-        vertices = vertices.T if len(vertices) == 3 and vertices.shape[1] > 12 else vertices[:, :3]
-    return checked_shape(vertices, faces, path)
+    if vertices.ndim == 2:  # Further columns are normals or colours.
+        vertices = as_rows(vertices)[:, :3]
+    return checked_shape(vertices, None if faces is None else as_rows(faces), path)
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -124,7 +129,7 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
     )
 
 
-def shape_files(folder: Path) -> list[Path]:
+def shape_files(folder: Path, suffixes: Collection[str] = SHAPE_SUFFIXES) -> list[Path]:
     """A `.txt` or `.csv` beside other shape files is taken for notes or labels, and left out."""
-    files = files_in(folder, READERS)
+    files = files_in(folder, suffixes)
     return [path for path in files if path.suffix.lower() not in (".txt", ".csv")] or files

@@ -52,8 +52,9 @@ def find_layout(path: Path, least_columns: int) -> Layout:
             numbers = sum(_is_number(f, decimal) and not f.endswith(",") for f in fields)
             if numbers < least_columns or line.lstrip().startswith(("#", "//")):
                 continue
-            if separator == "," and [f for f in fields if f] == [*map(str, range(numbers))]:
-                continue  # pandas writes "0,1,2" above unnamed columns.
+            is_counting = [field for field in fields if field] == [*map(str, range(numbers))]
+            if is_counting and numbers >= 3 and number == 0 and "." in "".join(lines[1:]):
+                break  # Not a point: pandas writes "0,1,2" above unnamed columns.
             has_commas = any("," in later.partition("#")[0] for later in lines[number:])
             if separator is None and len(fields) != numbers and has_commas:
                 continue
@@ -96,7 +97,11 @@ def read_columns(path: Path, layout: Layout, columns: list[int]) -> Iterator[np.
         ) as chunks,
     ):
         for chunk in chunks:
-            table = chunk[columns].dropna(how="all").to_numpy()
+            table = chunk[columns].to_numpy()
+            if (
+                layout.separator
+            ):  # Spreadsheets end with empty rows; elsewhere, that is a lost point.
+                table = table[: 1 + np.flatnonzero(~np.isnan(table).all(1)).max(initial=-1)]
             if not np.isfinite(table).all():
                 bad = np.argmin(np.isfinite(table).all(1))
                 raise GaussJaxError(
@@ -109,11 +114,11 @@ def read_columns(path: Path, layout: Layout, columns: list[int]) -> Iterator[np.
 
 
 def coordinate_columns(path: Path, layout: Layout) -> list[int]:
-    """The columns named x, y and z, or else the first three after any row numbers."""
+    """The columns named x, y and z, or else the first three after any rising point numbers."""
     if set("xyz") <= set(layout.names):
         return [layout.names.index(axis) for axis in "xyz"]
     if layout.columns > 3:
         first = next(read_columns(path, layout, [0]))[:, 0]
-        if len(first) > 3 and first[0] in (0, 1) and (np.diff(first) == 1).all():
+        if len(first) > 3 and not (first % 1).any() and (np.diff(first) > 0).all():
             return [1, 2, 3]
     return [0, 1, 2]

@@ -5,6 +5,7 @@ space of c dimensions. Each neighbour is shared among the atoms by the direction
 lies, and each atom has a filter of its own.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -68,7 +69,8 @@ def _narrow_product(left: Array, right: Array) -> Array:
 
 
 def _column_sums(matrix: Array) -> Array:
-    return sum(matrix)  # Row by row: a reduction would keep XLA from fusing what surrounds it.
+    # Row by row: a reduction would keep XLA from fusing what surrounds it.
+    return functools.reduce(jnp.add, matrix)
 
 
 def encode_directions(

@@ -12,6 +12,7 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io import tables
+from gauss_jax.io.labelled import write_column
 from gauss_jax.io.output import output_names, staged_folder
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import shape_files
@@ -43,19 +44,31 @@ def match_files(args: argparse.Namespace) -> None:
             if result.low_confidence:
                 causes = "; ".join(result.warnings)
                 verdicts.append(f"Low confidence; do not rely on this map. {causes}.")
+        written = {args.out / path.relative_to(scratch) for path in scratch.rglob("*")}
+        stale = [path for folder in folders for path in _earlier_outputs(args.out / folder)]
+    for path in (
+        set(stale) - written
+    ):  # These would describe other shapes than the maps beside them.
+        if not any(path.samefile(source) for source in inputs):
+            path.unlink()
     log.info("%s\nResults are in %s.", "\n".join(verdicts), args.out)
 
 
-def _write_lines(path: Path, values: np.ndarray) -> None:
-    path.write_text("\n".join(map(str, values.tolist())) + "\n")
+def _earlier_outputs(folder: Path) -> list[Path]:
+    """Only what an earlier match says that it wrote."""
+    try:
+        names = json.loads((folder / "summary.json").read_text())["files"]
+        return [path for path in folder.iterdir() if path.name in names]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
 
 
 def _write_match(result: Match, folder: Path, b_path: Path, args: argparse.Namespace) -> None:
     for (source, target), side in (("ab", result), ("ba", result.reversed())):
-        _write_lines(folder / f"{source}_to_{target}.txt", side.a_to_b)
-        _write_lines(folder / f"{source}_confidence.txt", side.confidence_a.astype(float).round(3))
+        write_column(folder / f"{source}_to_{target}.txt", side.a_to_b)
+        write_column(folder / f"{source}_confidence.txt", side.confidence_a.astype(float).round(4))
         if args.one_based:
-            _write_lines(folder / f"{source}_to_{target}.map", side.a_to_b + 1)
+            write_column(folder / f"{source}_to_{target}.map", side.a_to_b + 1)
     summary = {
         "format_version": 1,
         "a": {"file": str(args.a), "points": len(result.a_to_b)},
@@ -68,18 +81,19 @@ def _write_match(result: Match, folder: Path, b_path: Path, args: argparse.Names
         "low_confidence": bool(result.low_confidence),
         "warnings": result.warnings,
     }
-    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
     if args.transfer:
         _transfer(result, args.transfer, folder)
     if args.landmarks:
         found = result.a_to_b[_read_landmarks(args.landmarks, result.a)]
         rows = zip(found.tolist(), result.b.vertices[found].tolist(), strict=True)
-        _write_lines(
+        write_column(
             folder / "b_landmarks.csv",
             np.array(["point,x,y,z", *(f"{i},{x},{y},{z}" for i, (x, y, z) in rows)]),
         )
     if not args.no_pictures:
         _write_pictures(result, folder, (args.a.name, b_path.name))
+    summary["files"] = sorted(path.name for path in folder.iterdir())
+    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
 
 
 def _transfer(result: Match, path: Path, folder: Path) -> None:

@@ -19,7 +19,7 @@ def choose_places(points: np.ndarray, places: np.ndarray, masses: np.ndarray) ->
     """
     odds = np.log(masses[1] + 1e-12) - np.log(masses[0] + 1e-12)
     order = np.argsort(-odds)
-    count = min(np.count_nonzero(odds > np.log(RIVAL_SHARE)), MOST_RIVALS)
+    count = min(int((odds > np.log(RIVAL_SHARE)).sum()), MOST_RIVALS)
     torn, sure = order[:count], order[count:]
     candidates = np.concatenate([places[0, torn], places[1, torn], places[0, sure]])
     positions = points[np.concatenate([torn, torn, sure])]

@@ -54,20 +54,21 @@ def match_many(
     """`match(reference, other)` for each of `others`, with the reference encoded only once."""
     if isinstance(model, str | os.PathLike):
         model = _shipped() if model == "human" else load_model(open_run(model))
+    if not isinstance(model, Network):
+        raise GaussJaxError(f"model: is a {type(model).__name__}, not a matching model")
     a, a_name = _as_shape(reference, "A")
+    shapes = (_as_shape(other, "B") for other in others)
+    if isinstance(model, PairNetwork):  # This network sees both shapes at once.
+        for b, b_name in shapes:
+            yield match_encodings(
+                *model.encode_pair(a, b, (a_name, b_name)), refine, (a_name, b_name)
+            )
+        return
     with ThreadPoolExecutor(1) as pool:  # One shape alone leaves cores idle.
-        encoded = (
-            pool.submit(model.encode, a, a_name) if isinstance(model, TemplateNetwork) else None
-        )
-        for other in others:
-            b, b_name = _as_shape(other, "B")
-            if isinstance(model, PairNetwork):
-                pair = model.encode_pair(a, b, (a_name, b_name))
-            else:
-                assert encoded
-                encoded_b = model.encode(b, b_name)
-                pair = encoded.result(), encoded_b
-            yield match_encodings(*pair, refine, (a_name, b_name))
+        encoded_a = pool.submit(model.encode, a, a_name)
+        for b, b_name in shapes:
+            encoded_b = model.encode(b, b_name)
+            yield match_encodings(encoded_a.result(), encoded_b, refine, (a_name, b_name))
 
 
 def _as_shape(source: Any, name: str) -> tuple[Shape, str]:
@@ -98,8 +99,9 @@ def match_encodings(
         for name, side in zip(names, (a, b), strict=True)
         if side.confidence < LOW_CONFIDENCE
     ]
-    ceiling = 1.0 if not warnings else min(a.confidence, b.confidence)
     typical = float(min(np.quantile(confidence_a, 0.75), np.quantile(confidence_b, 0.75)))
+    overall = min(a.confidence, b.confidence, typical)
+    ceiling = overall if overall < LOW_CONFIDENCE else 1.0
     if typical < LOW_CONFIDENCE and not warnings:
         warnings = ["the model is unsure of most points"]
     return Match(
@@ -111,7 +113,7 @@ def match_encodings(
         confidence_b=ceiling * confidence_b,
         a_on_b=a_moved.astype(np.float64) / b.samples.scale + b.samples.centre,
         b_on_a=b_moved.astype(np.float64) / a.samples.scale + a.samples.centre,
-        confidence=min(a.confidence, b.confidence, typical),
+        confidence=overall,
         warnings=tuple(warnings),
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy.spatial.transform import Rotation
 
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import (
     Member,
@@ -62,6 +63,8 @@ class Benchmark:
 
     def __init__(self, config: ConfigDict, path: str | None, limit: int | None) -> None:
         is_custom = config.task == "template_matching" and config.data.path and not path
+        if config.data.get("source") == "folder" and not (path or is_custom):
+            raise GaussJaxError("this model has no held-out shapes of its own; give --data")
         if is_custom:
             training, self.members = split_held_out(read_collection(config.data.path))
             self.members += training[: 2 - len(self.members)] if len(self.members) < 2 else []

@@ -34,10 +34,10 @@ def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
     """At most `count` points: one set, and a second without the floor if there seems to be one."""
     rng = np.random.default_rng(0)
     points, normals, all_normals = _candidates(shape, count, rng)
-    if len(points) < LEAST_POINTS:
-        raise GaussJaxError(
-            f"{name}: has {len(points)} distinct points; matching needs {LEAST_POINTS}"
-        )
+
+    def require_enough(found: int) -> None:
+        if found < LEAST_POINTS:
+            raise GaussJaxError(f"{name}: has {found} usable points; matching needs {LEAST_POINTS}")
 
     def thinned(points: np.ndarray, normals: np.ndarray, areas: np.ndarray) -> Samples:
         kept = np.flatnonzero(areas)
@@ -49,7 +49,9 @@ def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
             (points[kept] - centre) * scale, normals[kept], centre, scale, shape, all_normals
         )
 
+    require_enough(len(points))
     areas = object_areas(points)
+    require_enough(len(areas[areas > 0]))
     options = [thinned(points, normals, areas)]
     if (is_floor := find_floor(points, areas, rng)) is not None:
         rest = points[~is_floor]

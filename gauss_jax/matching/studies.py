@@ -53,7 +53,8 @@ def _attention(
 def heads(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
     """Table 4. The mask is an argument of the compiled network, so it compiles only once."""
     network, benchmark = _paper_network(run, data, limit)
-    rows = [{"head": None, "kind": "full model"}, *_attention(network, benchmark)[2]]
+    rows: list[dict[str, object]] = [{"head": None, "kind": "full model"}]
+    rows += _attention(network, benchmark)[2]
     errors = {}
     for row, head in zip(
         tqdm(rows, "Masking", leave=False), [None, *range(len(rows) - 1)], strict=True

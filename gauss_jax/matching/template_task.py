@@ -28,9 +28,11 @@ def build_task(config: ConfigDict) -> Task:
     model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
     family, batch_size = _family(config), config.train.batch_size
 
+    anchors = jnp.asarray(family.anchors)
+
     def init(key: Array) -> Variables:
         few = jnp.zeros((8, 3))
-        return {**model.init(key, few, few), "constants": {"anchors": jnp.asarray(family.anchors)}}
+        return {**model.init(key, few, few), "constants": {"anchors": anchors}}
 
     def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
         surface_key, scan_key = jax.random.split(key)
@@ -42,7 +44,7 @@ def build_task(config: ConfigDict) -> Task:
     def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
         def one(key: Array, example: Batch) -> Array:
             scan, logits = scan_and_predict(variables, key, example)
-            return template_loss(logits, family.anchors, scan.places, scan.is_stray)
+            return template_loss(logits, anchors, scan.places, scan.is_stray)
 
         return jax.vmap(one)(examples.keys, examples.batch).sum(
             where=examples.mask
@@ -52,7 +54,7 @@ def build_task(config: ConfigDict) -> Task:
     def place_error(variables: Variables, batch: Batch) -> Array:
         def one(inputs: tuple[Array, Batch]) -> tuple[Array, Array]:
             scan, logits = scan_and_predict(variables, *inputs)
-            placed = read_out(jax.nn.softmax(logits[:, :-1]), jnp.asarray(family.anchors))
+            placed = read_out(jax.nn.softmax(logits[:, :-1]), anchors)
             errors = placed.places[0] - scan.places
             return jnp.linalg.norm(errors, axis=-1), scan.is_stray
 
@@ -63,10 +65,8 @@ def build_task(config: ConfigDict) -> Task:
     held_out = family.draw(random_stream(0, "validation"), VALIDATION_SHAPES, True)
 
     def shares_outputs(pretrained: Variables) -> bool:
-        anchors = pretrained["constants"]["anchors"]
-        return anchors.shape == family.anchors.shape and np.allclose(
-            anchors, family.anchors, atol=1e-3
-        )
+        theirs = pretrained["constants"]["anchors"]
+        return theirs.shape == anchors.shape and np.allclose(theirs, anchors, atol=1e-3)
 
     return Task(
         init=init,

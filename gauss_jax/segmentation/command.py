@@ -12,11 +12,10 @@ from gauss_jax.io.output import output_names, refuse_overwrite, staged_folder
 from gauss_jax.io.points import (
     CLOUD_SUFFIXES,
     LAS_SUFFIXES,
-    TEXT_SUFFIXES,
     preview_points,
     read_points,
 )
-from gauss_jax.io.shapes import check_file, files_in
+from gauss_jax.io.shapes import check_file, shape_files
 from gauss_jax.segmentation.data.catalogue import class_names
 from gauss_jax.segmentation.inference import label_file, load_model
 from gauss_jax.training.runs import open_run
@@ -27,9 +26,7 @@ log = logging.getLogger(__name__)
 def _plan(source: Path, out: Path) -> tuple[Path, dict[Path, str]]:
     """The output folder, and the name there of each input's result."""
     if source.is_dir():
-        files = files_in(source, CLOUD_SUFFIXES)
-        # Text beside other clouds is taken for notes.
-        files = [file for file in files if file.suffix.lower() not in TEXT_SUFFIXES] or files
+        files = shape_files(source, CLOUD_SUFFIXES)
         if not files:
             raise GaussJaxError(f"{source}: holds no point cloud files")
     elif out.suffix and not out.is_dir():

@@ -9,7 +9,8 @@ from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.labelled import write_labelled
-from gauss_jax.io.points import Points, preview_points
+from gauss_jax.io.points import UNLABELLED, Points, preview_points
+from gauss_jax.io.tables import CHUNK_ROWS
 from gauss_jax.segmentation.data.benchmarks import READERS
 from gauss_jax.segmentation.data.catalogue import class_names, open_data
 from gauss_jax.segmentation.data.crops import class_numbers
@@ -57,18 +58,29 @@ def _predict(model: Segmenter, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(true or [np.zeros(0, np.int16)]), predicted
 
 
+def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Noise, which gets no prediction, is left out. In parts, since a station can be very large."""
+    total = np.zeros((len(codes), len(codes)), int)
+    for start in range(0, len(true), CHUNK_ROWS):
+        numbers = class_numbers(predicted[start : start + CHUNK_ROWS], codes)
+        truth = np.where(numbers < 0, UNLABELLED, true[start : start + CHUNK_ROWS])
+        total += confusion_matrix(truth, numbers, len(codes))
+    return total
+
+
+def _figures(confusion: np.ndarray, names: dict[int, str]) -> dict[str, float]:
+    figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
+    if names.get(2) == "ground":
+        figures["3-class mIoU"] = three_class_miou(confusion, list(names))
+    return figures
+
+
 def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report:
     model = Segmenter(run)
-    codes = model.codes.tolist()
-    names, confusions, submitted = class_names(run.config.data, codes), {}, 0
-    for cloud in tqdm(
-        held_out_clouds(model, data)[:limit],
-        "Scoring",
-        unit="cloud",
-        leave=False,
-        delay=2,
-        disable=None,
-    ):
+    names = class_names(run.config.data, model.codes.tolist())
+    total, submitted = np.zeros((len(names), len(names)), int), 0
+    clouds: list[dict[str, Any]] = []
+    for cloud in tqdm(held_out_clouds(model, data)[:limit], "Scoring", leave=False, disable=None):
         true, predicted = _predict(model, cloud)
         if cloud.submission:
             target = out / "submission" / cloud.submission
@@ -76,49 +88,31 @@ def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report
             write_labelled(cloud.files[0], target, predicted, None)
             submitted += 1
             continue
-        if not confusions:
+        if not clouds:
             rows, xyz = preview_points(cloud.read(), len(true))
-            truth = np.where(true[rows] < 0, -1, model.codes[true[rows]])
+            truth = np.where(true[rows] < 0, UNLABELLED, model.codes[true[rows]])
             views = {f"{cloud.name}: truth": truth, "prediction": predicted[rows]}
             class_picture(xyz, views, names).savefig(out / "segmentation.png")
-        confusions[cloud.name] = (
-            sum(  # In parts, since a station has hundreds of millions of points.
-                confusion_matrix(
-                    np.where(part < 0, -1, truth), class_numbers(part, model.codes), len(codes)
-                )
-                for truth, part in zip(
-                    *(np.array_split(a, 1 + len(a) // 10**7) for a in (true, predicted)),
-                    strict=True,
-                )
-            )
-        )
+        confusion = _confusion(true, predicted, model.codes)
+        clouds.append({"cloud": cloud.name, **_figures(confusion, names)})
+        total += confusion
+    if not total.any() and not submitted:
+        raise GaussJaxError(f"{data or run.name}: has no points labelled with the codes {[*names]}")
 
-    def row(name: str, confusion: np.ndarray) -> dict[str, Any]:
-        figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
-        if names.get(2) == "ground":
-            figures["3-class mIoU"] = three_class_miou(confusion, codes)
-        return {"cloud": name, **figures}
-
-    total = sum(confusions.values(), np.zeros((len(codes), len(codes)), int))
-    clouds = [row(name, confusion) for name, confusion in confusions.items()]
+    headline = _figures(total, names) if clouds else {}
     classes = [
         {"code": code, "class": names[code], "points": int(count), "IoU": iou}
-        for code, count, iou in zip(codes, total.sum(1), scores(total)["IoU"], strict=True)
+        for code, count, iou in zip(names, total.sum(1), scores(total)["IoU"], strict=True)
     ]
     text = [f"{run.name} at step {run.step}, trained on {run.data_name}."]
-    if confusions:
-        text += [
-            table(
-                [*clouds[: MOST_CLOUD_ROWS * (len(clouds) <= MOST_CLOUD_ROWS)], row("all", total)]
-            ),
-            table(classes),
-        ]
+    if clouds:
+        shown = clouds if len(clouds) <= MOST_CLOUD_ROWS else []
+        text += [table([*shown, {"cloud": "all", **headline}]), table(classes)]
     if run.config.data.source in PUBLISHED:
         text.append(f"Published mIoU, in percent: {PUBLISHED[run.config.data.source]}.")
     if submitted:
         text.append(f"Predictions for {submitted} unlabelled clouds are in submission/.")
     record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
-    headline = {key: value for key, value in row("all", total).items() if key != "cloud"}
     record |= {
         "headline": headline,
         "classes": classes,

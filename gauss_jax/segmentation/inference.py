@@ -88,29 +88,25 @@ class Segmenter:
             core = chunk[chunk["is_core"]]
             for start in range(0, len(core), RAW_BLOCK):
                 block = core[start : start + RAW_BLOCK]
-                cells = grid.cells_of(block)
-                offsets = grid.offsets(block, cells)
-                inputs = [
-                    (
-                        padded(embedding.take(cells, axis=0), RAW_BLOCK),
-                        padded(
-                            point_details(
-                                offsets @ turn if data.rotate else offsets,
-                                block["attributes"],
-                                data.grid,
-                            ),
-                            RAW_BLOCK,
-                        ),
-                    )
-                    for embedding, turn in zip(embeddings, turns, strict=True)
-                ]
-                best, confidence = jax.device_get(
-                    _decide(self.model, self.variables, inputs, self._together)
-                )
+                best, confidence = self._classify(block, grid, embeddings, turns)
                 result.labels[block["index"]] = self.codes[best[: len(block)]]
                 result.confidence[block["index"]] = confidence[: len(block)]
             done += len(core)
         return done
+
+    def _classify(
+        self, block: np.ndarray, grid: Grid, embeddings: list[np.ndarray], turns: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        data, cells, votes = self.config.data, grid.cells_of(block), []
+        offsets = grid.offsets(block, cells)
+        for embedding, turn in zip(embeddings, turns, strict=True):
+            turned = offsets @ turn if data.rotate else offsets
+            inputs = (
+                embedding.take(cells, axis=0),
+                point_details(turned, block["attributes"], data.grid),
+            )
+            votes.append([padded(array, RAW_BLOCK) for array in inputs])
+        return jax.device_get(_decide(self.model, self.variables, votes, self._together))
 
     def _embed_grid(
         self, grid: Grid, origin: np.ndarray, turn: np.ndarray, vote: int
@@ -165,8 +161,10 @@ def segment(
     choose("units", units, (None, *METRES_PER_UNIT))
     if votes is not None and votes < 1:
         raise GaussJaxError(f"votes is {votes}; it must be at least 1")
-    if not isinstance(model, Segmenter):
+    if isinstance(model, str | os.PathLike):
         model = _shipped() if model == "aerial" else Segmenter(open_run(model))
+    if not isinstance(model, Segmenter):
+        raise GaussJaxError(f"model: is a {type(model).__name__}, not a segmentation model")
     if isinstance(points, str | os.PathLike):
         result = label_file(model, Path(points), units, votes, relabel_all)
     else:

@@ -77,7 +77,7 @@ def build_task(config: ConfigDict) -> Task:
             correlation = atom_correlation(atoms, config.loss.decorrelation == "squared")
             pairs = len(atoms) * model.atoms * (model.atoms - 1)
             per_crop += config.loss.decorrelation_weight * correlation / pairs
-        return per_crop.sum(where=examples.mask) / batch_size, changed
+        return per_crop.sum(where=examples.mask) / batch_size, dict(changed)
 
     stride = -(-len(source.validation) // VALIDATION_CLOUDS)
     held_out = cached_pieces(source.validation[:: stride or 1], data)

@@ -13,7 +13,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from gauss_jax.errors import GaussJaxError
+from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored
 from gauss_jax.training.runs import CHECKPOINT_KINDS, checkpoint_folder, run_record, work_path
@@ -46,6 +46,12 @@ class RunFolder:
 
     def __init__(self, path: epath.Path, config: ConfigDict, data_name: str) -> None:
         self._config, self._data_name = config, data_name
+        record_file = path / "config.json"
+        is_used = record_file.exists() or (path / "metrics.jsonl").exists()
+        if is_used and not checkpoint_folder(path, "latest").exists():
+            raise GaussJaxError(
+                f"{path}: holds files that are not a run's; choose another --workdir"
+            )
         folders = {kind: checkpoint_folder(path, kind) for kind in CHECKPOINT_KINDS}
         self._latest = checkpoints.load_newest(folders["latest"], ("weights", "optimizer"))
         found = {kind: self._readable(folders[kind]) for kind in CHECKPOINT_KINDS[1:]}
@@ -66,7 +72,7 @@ class RunFolder:
         if jax.process_index() == 0:
             record = run_record(config, 0, data_name)
             del record["step"]
-            replace_text(path / "config.json", json.dumps(record, indent=2) + "\n")
+            replace_text(record_file, json.dumps(record, indent=2) + "\n")
 
     @staticmethod
     def _readable(folder: epath.Path) -> checkpoints.Checkpoint | None:
@@ -121,7 +127,7 @@ class RunFolder:
 def create_run(workdir: str, config: ConfigDict, variables: Variables, data_name: str) -> None:
     """Store weights that were trained elsewhere as a run at step 0."""
     path = work_path(workdir)
-    if (path / "config.json").exists():
+    if checkpoints.saved_steps(checkpoint_folder(path, "latest")):
         raise GaussJaxError(f"{workdir}: already holds a run; choose another --workdir")
-    with exclusive(path), closing(RunFolder(path, config, data_name)) as folder:
+    with writing(workdir), exclusive(path), closing(RunFolder(path, config, data_name)) as folder:
         folder.save_latest(State(variables, (), np.zeros((), np.int32)), {})

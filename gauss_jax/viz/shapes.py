@@ -62,13 +62,15 @@ def draw_shape(axis: Axes, shape: Shape, colours: np.ndarray, title: str) -> Non
     if light.faces is None:
         order = np.argsort(vertices[:, 2])
         size = np.clip(20_000 / len(order), 1, 22)
-        axis.scatter(*vertices[order, :2].T, size, colours[order], linewidths=0)
+        axis.scatter(vertices[order, 0], vertices[order, 1], size, colours[order], linewidths=0)
     else:
         faces = light.faces[np.argsort(vertices[light.faces, 2].sum(1))]
         light_share = np.abs(unit(area_vectors(vertices, faces)) @ np.array([0.25, 0.35, 0.9]))
         shaded = colours[faces].mean(1) * (0.45 + 0.55 * light_share[:, None].clip(0, 1))
         axis.add_collection(
-            PolyCollection(vertices[faces, :2], facecolors=shaded, linewidths=0, antialiased=False)
+            PolyCollection(
+                list(vertices[faces, :2]), facecolors=shaded, linewidths=0, antialiased=False
+            )
         )
     axis.set(title=plain(title), aspect="equal", xlim=(-0.6, 0.6), ylim=(-0.62, 0.62))
     axis.set_axis_off()
@@ -109,12 +111,10 @@ def class_picture(
 ) -> Figure:
     """Seen from above; one panel per labelling."""
     figure, axes = panels(len(labellings), 8, 7)
-    palette = {
-        code: to_rgb(FAMILIAR_COLOURS[name])
-        if name in FAMILIAR_COLOURS and len(names) < 7
-        else colormaps["tab20"](index % 20)[:3]
-        for index, (code, name) in enumerate(names.items())
-    }
+    if all(name in FAMILIAR_COLOURS for name in names.values()):
+        palette = {code: to_rgb(FAMILIAR_COLOURS[name]) for code, name in names.items()}
+    else:
+        palette = {code: colormaps["tab20"](index % 20)[:3] for index, code in enumerate(names)}
     order = np.argsort(xyz[:, 2])
     for axis, (title, labels) in zip(axes, labellings.items(), strict=True):
         colours = np.full((len(xyz), 3), 0.15)

@@ -81,7 +81,7 @@ def _patches(member: Member, mark_places: np.ndarray, rng: np.random.Generator) 
         normals = 0 * vertices if outward is None else vertex_normals(vertices, outward)
         sample = sample_surface(vertices, faces, PATCHES, rng)
         arrays = sample @ vertices, unit(sample @ normals), np.ones(PATCHES), sample @ places
-    return Surface(*(array.astype(np.float32) for array in arrays))
+    return Surface._make(array.astype(np.float32) for array in arrays)
 
 
 def _nearest_marks(member: Member) -> np.ndarray:

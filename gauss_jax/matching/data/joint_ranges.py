@@ -118,7 +118,7 @@ def draw_fingers(body: Body, rng: np.random.Generator, count: int) -> Rotations:
     )
     curl = np.where(rng.random(count) < 0.3, rng.uniform(20, 75, count), rng.normal(0, 10, count))
     palm, closing = unit(np.cross(knuckles, base)), rng.uniform(-0.2, 1.1, count)
-    rotations = {}
+    rotations: Rotations = {}
     for finger in range(1, 6):
         own = curl + rng.normal(0, 5, count)
         bend = turn(thumb, own / 2) if finger == 1 else turn(knuckles, own)

@@ -127,7 +127,9 @@ def _without_control_bytes(text: bytes) -> bytes:
 
 
 def semantic3d(path: Path, data: ConfigDict) -> DataSet:
-    training, validation, test = [], [], []
+    training: list[Cloud] = []
+    validation: list[Cloud] = []
+    test: list[Cloud] = []
     label_files = {file.stem: file for file in path.rglob("*.labels")}
     for file in sorted(path.rglob("*_[sS]tation*.txt")):
         station = re.sub(r"(_station\d+).*", r"\1", file.stem.lower())
@@ -157,7 +159,9 @@ def _read_station(file: Path, label_file: Path) -> Iterator[Points]:
 
 def semantic_kitti(path: Path, data: ConfigDict) -> DataSet:
     root = next((p for p in (path / "dataset/sequences", path / "sequences") if p.is_dir()), path)
-    training, validation, test = [], [], []
+    training: list[Cloud] = []
+    validation: list[Cloud] = []
+    test: list[Cloud] = []
     for file in sorted(root.glob("[0-9][0-9]/velodyne/[0-9]*.bin")):
         sequence = file.parents[1].name
         name, labels = f"{sequence}_{file.stem}", file.parents[1] / "labels" / f"{file.stem}.label"

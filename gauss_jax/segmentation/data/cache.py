@@ -11,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from gauss_jax.errors import reading, writing
 from gauss_jax.geometry.points import spatial_order
 from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import cache_folder
@@ -36,7 +37,6 @@ class Piece(NamedTuple):
 
 def cached_pieces(clouds: list[Cloud], data: ConfigDict) -> list[Piece]:
     root = Path(data.cache or cache_folder() / "grids")
-    root.mkdir(parents=True, exist_ok=True)
     folders = prefetched(partial(_cached, root=root, data=data), clouds)
     pieces = []
     for folder in tqdm(
@@ -50,12 +50,15 @@ def cached_pieces(clouds: list[Cloud], data: ConfigDict) -> list[Piece]:
 
 def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
     # No edit of a file can keep its change time, so a stale entry is never found.
-    stats = [(path.resolve(), path.stat()) for path in cloud.files]
+    with reading(cloud.source, "a labelled cloud"):
+        stats = [(path.resolve(), path.stat()) for path in cloud.files]
     files = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
     key = repr((LAYOUT_VERSION, cloud.name, files, [data[setting] for setting in SETTINGS]))
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
     if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
+        with writing(root):
+            root.mkdir(parents=True, exist_ok=True)
+        with writing(root), tempfile.TemporaryDirectory(dir=root) as scratch:
             staged = Path(scratch) / "pieces"
             staged.mkdir()
             _write_pieces(cloud, staged, data)
@@ -90,7 +93,7 @@ def _write_pieces(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
 
 
 def _kept_shares(region: Region, densities: tuple[float, ...]) -> list[float]:
-    """1 for the region as it is, then a share for each density, in points/m², well below its own."""
+    """1 for the region as it is, then a share for each density (points/m²) well below its own."""
     count, squares = 0, set()
     for chunk in region.chunks() if densities else ():
         count += len(chunk)

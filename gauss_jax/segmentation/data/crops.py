@@ -18,9 +18,8 @@ Spot = tuple[int, np.ndarray]  # A piece, and a position in it.
 
 
 def _squared_distances(points: np.ndarray, centre: np.ndarray, data: ConfigDict) -> np.ndarray:
-    return sum(
-        np.square(points[:, axis] - centre[axis]) for axis in range(2 if data.columns else 3)
-    )
+    offsets = (points - centre)[:, : 2 if data.columns else 3]
+    return np.einsum("ij,ij->i", offsets, offsets)
 
 
 def _smallest(values: np.ndarray, count: int) -> np.ndarray:

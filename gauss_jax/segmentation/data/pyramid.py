@@ -34,7 +34,7 @@ def centred(
 
 def point_details(offsets: np.ndarray, attributes: np.ndarray, grid: float) -> np.ndarray:
     """What the point head knows of a raw point, beyond its cell."""
-    scaled = offsets * np.float32([3, 3, 8]) / np.float32(grid)
+    scaled = offsets * np.array([3, 3, 8], np.float32) / np.float32(grid)
     return np.concatenate([scaled, attributes / np.float32(255)], axis=1, dtype=np.float32)
 
 
@@ -56,9 +56,8 @@ def build_pyramid(points: np.ndarray, size: int, model: ConfigDict) -> list[Leve
             _padded_indices(found, size, size),
             _padded_indices(nearest, size, coarser_size),
         )
-        levels.append(
-            Level(padded(points, size), mask, neighbours, neighbours[:coarser_size], nearest)
-        )
+        arrays = padded(points, size), mask, neighbours, neighbours[:coarser_size], nearest
+        levels.append(Level._make(arrays))
         points, size = points[:kept], coarser_size
     nothing = np.zeros(0, np.int32)
     last = padded(points, size), np.arange(size) < len(points), nothing, nothing, nothing

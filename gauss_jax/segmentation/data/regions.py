@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.errors import GaussJaxError, choose, writing
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.points import UNLABELLED, Points
 from gauss_jax.io.tables import CHUNK_ROWS
@@ -63,7 +63,8 @@ def _attributes(points: Points, kind: str, name: object) -> np.ndarray:
 
 @contextmanager
 def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> Iterator[Regions]:
-    with tempfile.TemporaryDirectory(prefix="gauss-jax-") as scratch:
+    temporary = f"{tempfile.gettempdir()} (TMPDIR)"
+    with writing(temporary), tempfile.TemporaryDirectory(prefix="gauss-jax-") as scratch:
         spill = Path(scratch) / "all"
         count, low, high = _spill(chunks, spill, data.attributes, name)
         side = data.region_cells * cell_ticks(data)
