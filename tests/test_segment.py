@@ -40,6 +40,10 @@ def test_bare_coordinates_give_ground_trees_and_buildings(labels):
         assert np.mean(labels[SCENE.labels == code] == code) > 0.8
 
 
+def test_a_hillside_is_labelled_like_level_ground(labels):
+    assert np.mean(gauss_jax.segment(XYZ + 0.7 * XYZ[:, :1] * (0, 0, 1)) == labels) > 0.93
+
+
 def test_position_and_point_order_change_nothing(labels):
     order = np.random.default_rng(0).permutation(len(XYZ))
     np.testing.assert_array_equal(

@@ -28,7 +28,7 @@ GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
 def test_streamed_regions_give_each_cells_centroid_once(monkeypatch):
     for module in (tables, regions):
         monkeypatch.setattr(module, "CHUNK_ROWS", 700)
-    data = tiny_config("stpc", "data.region_cells=16").data
+    data = tiny_config("stpc", "data.region_cells=16", "data.heights=False").data
     xyz = np.random.default_rng(0).uniform(0, (40, 20, 3), (5000, 3)).round(3)
     xyz[0] = 0
     with regions.split_regions(in_chunks(Points(xyz + 6e6)), data, "cloud") as split:

@@ -89,11 +89,11 @@ def full_disk(folder: Path) -> None:
         assert_identical(stored_arrays(disk / "run"), before)
         print(output.splitlines()[-1])
 
-    mount("size=8m")
+    mount("size=32m")
     try:
         finish(start_training("pair", disk / "run"))
         before = stored_arrays(disk / "run")
-        for spare in (0, 30_000):  # Full at once, and full in the middle of a save.
+        for spare in (0, 100_000):  # Full at once, and full by the next save.
             (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - spare))
             refused()
             (disk / "filler").unlink()

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import shutil
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,13 @@ from etils import epath
 from orbax.checkpoint import v1 as orbax
 
 from gauss_jax.errors import GaussJaxError, first_line
-from gauss_jax.training.stored import FORMAT_VERSION, NewerFormatError, check_version, checksum
+from gauss_jax.training.stored import (
+    CHECKPOINT_KINDS,
+    FORMAT_VERSION,
+    NewerFormatError,
+    check_version,
+    checksum,
+)
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +86,7 @@ class Writer:
         checksums = {name: checksum(arrays) for name, arrays in parts.items()}
         record = {"format_version": FORMAT_VERSION, **record, "checksums": checksums}
         self._guarded(self._checkpointer.wait)
+        self._check_room(parts)
         self._guarded(
             lambda: self._checkpointer.save_checkpointables_async(
                 step, parts, force=True, custom_metadata=record
@@ -88,6 +96,16 @@ class Writer:
     def close(self) -> None:
         self._guarded(self._checkpointer.wait)
         self._checkpointer.close()
+
+    def _check_room(self, parts: Parts) -> None:
+        """A disk that fills during a save does no harm, but Orbax then floods the screen."""
+        arrays = [array for part in parts.values() for array in part.values()]
+        needed = len(CHECKPOINT_KINDS) * sum(array.nbytes + 8192 for array in arrays)
+        if "://" not in str(self._folder) and shutil.disk_usage(self._folder).free < needed:
+            raise GaussJaxError(
+                f"{self._folder}: the disk is full; checkpoints need {needed / 1e6:.0f} MB free. "
+                "The earlier ones are intact"
+            )
 
     def _guarded(self, action: Any) -> None:
         try:

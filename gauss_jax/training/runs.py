@@ -14,10 +14,9 @@ from ml_collections import ConfigDict
 from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.output import staged_file
 from gauss_jax.training.config import from_stored
-from gauss_jax.training.stored import FORMAT_VERSION, check_version, flatten
+from gauss_jax.training.stored import CHECKPOINT_KINDS, FORMAT_VERSION, check_version, flatten
 from gauss_jax.training.task import Variables
 
-CHECKPOINT_KINDS = ("latest", "best", "best_validation")
 SHIPPED = ("human", "aerial")
 
 

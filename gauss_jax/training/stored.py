@@ -9,6 +9,7 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError
 
 FORMAT_VERSION = 1
+CHECKPOINT_KINDS = ("latest", "best", "best_validation")
 
 
 class NewerFormatError(GaussJaxError):

@@ -19,7 +19,7 @@ from gauss_jax.segmentation.data.grid import Grid, subsample
 from gauss_jax.segmentation.data.regions import TICKS_PER_METRE, Region, split_regions
 from gauss_jax.segmentation.data.sources import Cloud
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 SETTINGS = ("grid", "region_cells", "attributes", "heights", "thinning", "classes", "ignore")
 RUN = 128  # Rows are stored in compact runs of this many.
 SAMPLES = 4  # Raw points kept per cell, whose labels the network is trained on.

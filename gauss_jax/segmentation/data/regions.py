@@ -18,6 +18,7 @@ from gauss_jax.errors import GaussJaxError, choose, writing
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.points import UNLABELLED, Points
 from gauss_jax.io.tables import CHUNK_ROWS
+from gauss_jax.segmentation.data.terrain import terrain_trend
 
 TICKS_PER_METRE = 100_000
 OVERLAP = 1 / 16  # Of a region's side, on each edge.
@@ -84,7 +85,18 @@ def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> I
                 with path.open("ab") as file:
                     file.write(members.data)
         spill.unlink()
-        yield Regions([Region(paths[square], low) for square in sorted(paths)], count)
+        parts = [Region(paths[square], low) for square in sorted(paths)]
+        yield Regions([_levelled(part, data) for part in parts] if data.heights else parts, count)
+
+
+def _levelled(region: Region, data: ConfigDict) -> Region:
+    trend, path = terrain_trend(region.chunks, cell_ticks(data)), region.path.with_suffix(".level")
+    with path.open("wb") as file:
+        for chunk in region.chunks():
+            chunk["ticks"][:, 2] -= trend(chunk["ticks"])
+            file.write(chunk.data)
+    region.path.unlink()
+    return region._replace(path=path)
 
 
 def cell_ticks(data: ConfigDict) -> int:
