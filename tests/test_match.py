@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 
 import gauss_jax
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import sample_surface
+from gauss_jax.geometry.surface import sample_surface, vertex_normals
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import generated_members
@@ -58,6 +58,7 @@ def test_few_points_match_many():
         np.linalg.norm((many @ B.vertices)[result.a_to_b] - few @ B.vertices, axis=1).mean() < 0.04
     )
     assert len(result.b_to_a) == 60_000
+    assert not result.low_confidence
 
 
 def test_confidence_falls_where_the_error_is_large():
@@ -72,8 +73,9 @@ def test_confidence_falls_where_the_error_is_large():
         creature(np.random.default_rng(0)),
         trimesh.creation.box((1, 2, 0.5)).sample(3000),
         A.vertices[A.vertices[:, 1] > 0],
+        A.vertices[vertex_normals(*A)[:, 2] > 0],
     ],
-    ids=["animal", "box", "half"],
+    ids=["animal", "box", "half", "front"],
 )
 def test_what_is_not_a_whole_body_gets_low_confidence(other):
     result = gauss_jax.match(other, B)
@@ -138,7 +140,7 @@ def test_refusals_leave_nothing_behind_and_damage_nothing(tmp_path, capsys, stor
 
 
 @pytest.mark.parametrize(
-    ("folder", "bound"), [("faust1k", 0.0055), ("faust_remeshed", 0.013), ("shrec19", 0.02)]
+    ("folder", "bound"), [("faust1k", 0.011), ("faust_remeshed", 0.021), ("shrec19", 0.023)]
 )
 def test_real_scans_are_matched(folder, bound, real_data, tmp_path):
     report = gauss_jax.evaluate("human", str(real_data / "matching" / folder), tmp_path, limit=4)

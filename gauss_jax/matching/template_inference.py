@@ -103,5 +103,5 @@ class TemplateNetwork:
                 f"only {recognised:.0%} of it is recognised as part {self._subject}",
             )
         covered = np.mean(KDTree(places[trust > 0.3]).query(self._anchors)[0] < 0.11)
-        confidence = min(recognised, float(np.interp(covered, (0.6, 1), (0, 1))))
+        confidence = min(recognised, float(np.interp(covered, (0.8, 1), (0, 1))))
         return confidence, f"it covers only about {covered:.0%} {self._subject}"

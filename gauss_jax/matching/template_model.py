@@ -122,7 +122,7 @@ class Placement(NamedTuple):
 
     places: Float[Array, "2 n embedding"]
     masses: Float[Array, "2 n"]
-    spread: Float[Array, " n"]  # The RMS distance of the whole distribution from the first place.
+    spread: Float[Array, " n"]  # The RMS distance of the distribution from the first place.
 
 
 def read_out(probabilities: Array, anchors: Array) -> Placement:
@@ -133,5 +133,7 @@ def read_out(probabilities: Array, anchors: Array) -> Placement:
     second = between[jnp.where(first > (4 * PART_SIGMA) ** 2, scores, -1).argmax(-1)]
     near = jnp.where(jnp.stack([first, second]) < (2.5 * PART_SIGMA) ** 2, probabilities + 1e-12, 0)
     places = jnp.matmul(near, anchors, precision="highest") / near.sum(-1, keepdims=True)
-    variance = (probabilities * _squared_distances(places[0], anchors)).sum(-1)
+    # A trace of probability on the other foot would outweigh all doubt about this one.
+    likely = jnp.where(probabilities > 1e-3, probabilities, 0)
+    variance = (likely * _squared_distances(places[0], anchors)).sum(-1)
     return Placement(places, near.sum(-1), jnp.sqrt(jnp.maximum(variance, 0)))

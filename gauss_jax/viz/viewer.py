@@ -48,7 +48,7 @@ def viewer_page(views: Sequence[tuple[Shape, np.ndarray]], title: str, caption: 
             "domain": {"x": [index / len(views), (index + 1) / len(views)]},
             "aspectmode": "cube",
             "dragmode": "orbit",
-            "camera": {"up": {"x": 0, "y": 1, "z": 0}, "eye": {"x": 0, "y": 0, "z": 1.5}},
+            "camera": {"up": {"x": 0, "y": 1, "z": 0}, "eye": {"x": 0, "y": 0, "z": 1.15}},
             **{f"{axis}axis": {"visible": False, "range": [-0.7, 0.7]} for axis in "xyz"},
         }
     figure = {"data": traces, "layout": layout}
