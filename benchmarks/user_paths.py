@@ -5,6 +5,7 @@
 It runs on whichever device JAX finds. The compilation cache starts empty.
 """
 
+import json
 import os
 import statistics
 import sys
@@ -107,14 +108,12 @@ def checkpoint_seconds(run: str, copy: str) -> list[float]:
 
 
 def train(folder: Path) -> Iterator[Row]:
-    from gauss_jax.training.metrics import read_metrics
-    from gauss_jax.training.runs import work_path
-
     for name, steps in (("demo", 30), ("stpc_demo", 12), ("human", 5), ("4gh600", 2)):
         run = folder / name
         settings = f"--config.train.steps={steps}", "--config.train.log_every=1"
         time, peak = _command("train", "--config", name, "--workdir", run, *settings)
-        first, *rest = (row["seconds_per_step"] for row in read_metrics(work_path(run)))
+        lines = (run / "metrics.jsonl").read_text().splitlines()
+        first, *rest = (json.loads(line)["seconds_per_step"] for line in lines)
         yield (
             f"train {name}, {steps} steps, cold",
             time,

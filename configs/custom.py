@@ -1,6 +1,8 @@
 """A matcher for your own family of shapes, in vertex correspondence or with .vts files.
 
 python train.py --config=configs/custom.py --config.data.path=FOLDER
+
+About 7 minutes on 2 cores.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """The paper's architecture in miniature, on upright bodies: about five minutes on 2 cores.
 
 python train.py --config=configs/demo.py
+
+Expect a FAUST1k error near 0.10, against 0.17 for nearest neighbours.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """The shipped matcher for human bodies; see docs/model-human.md.
 
 python train.py --config=configs/human.py
+
+These settings suit a CPU, at about 1.2 s a step on 2 cores. The model card has those for a GPU.
 """
 
 from ml_collections import ConfigDict
