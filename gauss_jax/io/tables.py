@@ -42,6 +42,16 @@ def _is_number(field: str, decimal: str) -> bool:
     return True
 
 
+def _refuse_damaged_rows(path: Path, lines: list[str], separator: str | None, width: int) -> None:
+    """A first row with a bad value must not pass for a title: every index would shift."""
+    for number, line in enumerate(lines, 1):
+        fields = _fields(line, separator)
+        numbers = [field for field in fields if re.fullmatch(r"\W?\d[\d.,eE+-]*\W?", field)]
+        is_title = line.lstrip().startswith(("#", "//")) or numbers[:3] == ["0", "1", "2"]
+        if len(numbers) >= max(2, width - 1) and not is_title:
+            raise GaussJaxError(f"{path}: line {number} is not a whole row of numbers: {line[:60]}")
+
+
 def find_layout(path: Path, least_columns: int) -> Layout:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line.strip("\r\n") for line in itertools.islice(file, PREVIEW_LINES)]
@@ -59,6 +69,7 @@ def find_layout(path: Path, least_columns: int) -> Layout:
             if separator is None and len(fields) != numbers and has_commas:
                 continue
             above = [text for text in lines[:number] if text.strip(" \t,;")]
+            _refuse_damaged_rows(path, lines[:number], separator, len(fields))
             header = above[-1].lstrip("#/ ").lower() if above else ""
             names = _fields(re.sub(r"\s*[(\[].*?[)\]]", "", header), separator)
             return Layout(
