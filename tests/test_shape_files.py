@@ -94,6 +94,8 @@ def test_stl_vertices_are_numbered_by_first_appearance(tmp_path):
         ("a.xyz", "1 2 3\nnan nan nan\n", "row 2 has a NaN"),
         ("a.csv", "1,2,3\nnan,nan,nan\n4,5,6\n", "row 2 has a NaN"),
         ("a.csv", "x,y,z\nn/a,2,3\n4,5,6\n", "line 2 is not a whole row"),
+        ("a.csv", "x,y,z\n#DIV/0!,2,3\n4,5,6\n", "line 2 is not a whole row"),
+        ("a.csv", "1,2,3\n#N/A,2,3\n4,5,6\n", "row 2 has a NaN"),
         ("a.xyz", "1 2 3\n4 5", "missing"),
         ("a.xyz", "1 2 3\n" * 30, "all points are equal"),
         ("a.pts", "9\n1 2 3\n4 5 6\n", "announces 9"),

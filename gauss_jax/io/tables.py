@@ -13,6 +13,7 @@ from gauss_jax.errors import GaussJaxError, reading
 
 PREVIEW_LINES = 200
 CHUNK_ROWS = 1_000_000
+COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")  # But not a spreadsheet's #N/A or #DIV/0!.
 
 
 class Layout(NamedTuple):
@@ -47,7 +48,7 @@ def _refuse_damaged_rows(path: Path, lines: list[str], separator: str | None, wi
     for number, line in enumerate(lines, 1):
         fields = _fields(line, separator)
         numbers = [field for field in fields if re.fullmatch(r"\W?\d[\d.,eE+-]*\W?", field)]
-        is_title = line.lstrip().startswith(("#", "//")) or numbers[:3] == ["0", "1", "2"]
+        is_title = COMMENT.match(line) or numbers[:3] == ["0", "1", "2"]
         if len(numbers) >= max(2, width - 1) and not is_title:
             raise GaussJaxError(f"{path}: line {number} is not a whole row of numbers: {line[:60]}")
 
@@ -60,7 +61,7 @@ def find_layout(path: Path, least_columns: int) -> Layout:
         for separator, decimal in ((";", ","), ("\t", ","), (None, ","), (",", "."), ("|", ".")):
             fields = _fields(line, separator)
             numbers = sum(_is_number(f, decimal) and not f.endswith(",") for f in fields)
-            if numbers < least_columns or line.lstrip().startswith(("#", "//")):
+            if numbers < least_columns or COMMENT.match(line):
                 continue
             is_counting = [field for field in fields if field] == [*map(str, range(numbers))]
             if is_counting and numbers >= 3 and number == 0 and "." in "".join(lines[1:]):
@@ -100,7 +101,7 @@ def read_columns(path: Path, layout: Layout, columns: list[int]) -> Iterator[np.
             usecols=columns,
             index_col=False,
             dtype=np.float64,
-            comment="#",
+            comment=None if layout.separator else "#",
             skipinitialspace=True,
             encoding="utf-8-sig",
             encoding_errors="replace",

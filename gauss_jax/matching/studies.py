@@ -57,7 +57,7 @@ def heads(run: Run, data: str | None, limit: int | None, point: int) -> dict[str
     rows += _attention(network, benchmark)[2]
     errors = {}
     for row, head in zip(
-        tqdm(rows, "Masking", leave=False), [None, *range(len(rows) - 1)], strict=True
+        tqdm(rows, "Masking", leave=False, disable=None), [None, *range(len(rows) - 1)], strict=True
     ):
         trials = benchmark.trials(PAPER[0])
         error = float(

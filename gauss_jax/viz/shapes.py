@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import Normalize, hsv_to_rgb, to_rgb
+from matplotlib.colors import LinearSegmentedColormap, Normalize, hsv_to_rgb, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -17,6 +17,7 @@ from gauss_jax.geometry.surface import area_vectors
 from gauss_jax.viz.plots import panels, plain
 
 MOST_FACES, MOST_POINTS = 60_000, 30_000
+HEAT = LinearSegmentedColormap.from_list("heat", ["0.8", "orange", "darkred"])
 FAMILIAR_COLOURS = {
     "other": "#9e9e9e",
     "ground": "#c9a66b",
@@ -100,7 +101,7 @@ def painted(
     """One value per vertex on each shape. Without `top`, each has a scale of its own."""
     figure, axes = panels(len(views), 3.6, 3.6, rows=-(-len(views) // 4))
     for axis, (title, (shape, values)) in zip(axes, views.items(), strict=True):
-        scale = ScalarMappable(Normalize(0, top or values.max()), "YlOrRd")
+        scale = ScalarMappable(Normalize(0, top or values.max()), HEAT)
         draw_shape(axis, shape, scale.to_rgba(values), title)
         figure.colorbar(scale, ax=axis, shrink=0.6, label=unit_name)
     return figure
