@@ -71,7 +71,7 @@ def test_confidence_falls_where_the_error_is_large():
     "other",
     [
         creature(np.random.default_rng(0)),
-        trimesh.creation.box((1, 2, 0.5)).sample(3000),
+        trimesh.sample.sample_surface(trimesh.creation.box((1, 2, 0.5)), 3000, seed=0)[0],
         A.vertices[A.vertices[:, 1] > 0],
         A.vertices[vertex_normals(*A)[:, 2] > 0],
     ],

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 import gauss_jax
@@ -63,7 +62,8 @@ def test_loss_and_gradients_equal_the_authors(name):
 def test_parameter_counts_are_the_papers(name, count):
     model = PairTransformer(**gauss_jax.load_config(name).model.to_dict())
     points = np.zeros((1000, 3), np.float32)
-    assert optax.tree.size(jax.eval_shape(model.init, jax.random.key(0), points, points)) == count
+    shapes = jax.eval_shape(model.init, jax.random.key(0), points, points)
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == count
 
 
 @pytest.mark.parametrize(
