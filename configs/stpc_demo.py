@@ -1,6 +1,8 @@
 """STPC on generated scenes: about three minutes on 2 cores, with no download.
 
 python train.py --config=configs/stpc_demo.py
+
+The scenes are easy: expect an mIoU above 0.99.
 """
 
 from ml_collections import ConfigDict
