@@ -25,7 +25,9 @@ Variants = dict[str, dict[str, Any]]
 
 def _variants(sweep: str, config: Any) -> Variants:
     """By name, the settings that each variant changes."""
-    choose("the sweep", sweep, ("layers", "gaussians", "atoms", "aggregation", "folds"))
+    choose(
+        "the sweep", sweep, ("layers", "gaussians", "atoms", "aggregation", "dictionary", "folds")
+    )
     task = "pair_matching" if sweep in ("layers", "gaussians") else "segmentation"
     if config.task != task:
         raise GaussJaxError(f"the '{sweep}' sweep needs a {task} config")
@@ -42,6 +44,12 @@ def _variants(sweep: str, config: Any) -> Variants:
         "atoms": {f"atoms{count}": {"model.atoms": count} for count in (1, 4, 9, 16, 25, 36)},
         "aggregation": {
             k: {"model.aggregation": k} for k in ("stpc", "unordered", "max", "mean", "sum")
+        },
+        "dictionary": {
+            "squared": {"loss.decorrelation": "squared"},
+            "signed": {"loss.decorrelation": "signed"},
+            "no_decorrelation": {"loss.decorrelation_weight": 0.0},
+            "sharpness1": {"model.sharpness": 1.0},
         },
         "folds": {f"area{area}": {"data.test_area": area} for area in range(1, 7)},
     }

@@ -44,6 +44,7 @@ def stpc_config() -> ConfigDict:
             "steps_per_epoch": 500,
             "balance": 0.0,
             "thinning": (),
+            "remixes": 0,
             "rotate": False,
             "stretch": 0.0,
             "slope": 0.0,

@@ -18,6 +18,7 @@ from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.crops import Crops, visit_spots
 from gauss_jax.segmentation.data.grid import feature_count
 from gauss_jax.segmentation.data.pyramid import build_pyramid
+from gauss_jax.segmentation.data.remix import remixed_clouds
 from gauss_jax.segmentation.model import SegmentationNetwork, end_to_end
 from gauss_jax.segmentation.scoring import confusion_matrix, scores
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype, random_stream
@@ -43,7 +44,7 @@ def build_task(config: ConfigDict) -> Task:
     choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))
     data, batch_size = config.data, config.train.batch_size
     source = open_data(data, data.path)
-    pieces = cached_pieces(source.training, data)
+    pieces = cached_pieces(source.training + remixed_clouds(source.training, data.remixes), data)
     codes, shares = _classes(pieces, source.codes, data.path or source.name)
     weights = (shares + 0.02) ** -config.loss.class_weight_power
     weights = jnp.asarray(weights / (weights @ shares), jnp.float32)

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.output import staged_file
 from gauss_jax.training.config import from_stored
-from gauss_jax.training.stored import CHECKPOINT_KINDS, FORMAT_VERSION, check_version, flatten
+from gauss_jax.training.stored import CHECKPOINT_KINDS, FORMAT_VERSION, flatten, migrated
 from gauss_jax.training.task import Variables
 
 SHIPPED = ("human", "aerial")
@@ -45,7 +45,7 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         path = work_path(source)
     if path.is_file():
         with reading(path, "exported weights"), path.open("rb") as file, np.load(file) as stored:
-            record = check_version(json.loads(str(stored["record"])), path)
+            record = migrated(json.loads(str(stored["record"])), path)
             weights = {key: stored[key] for key in stored if key != "record"}
         weights = {
             k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()

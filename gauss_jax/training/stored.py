@@ -8,7 +8,7 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT_KINDS = ("latest", "best", "best_validation")
 
 
@@ -16,12 +16,15 @@ class NewerFormatError(GaussJaxError):
     """Unlike damage, this must never be answered by falling back to an older checkpoint."""
 
 
-def check_version(record: dict[str, Any], path: object) -> dict[str, Any]:
+def migrated(record: dict[str, Any], path: object) -> dict[str, Any]:
+    """A stored record as this version would have written it."""
     if record["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(
             f"{path}: has format version {record['format_version']}, but this gauss-jax reads up "
             f"to {FORMAT_VERSION}; upgrade gauss-jax"
         )
+    if record["format_version"] < 2 and record["config"]["task"] == "segmentation":
+        record["config"]["data"]["remixes"] = 0
     return record
 
 
