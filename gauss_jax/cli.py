@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from gauss_jax import runtime, tasks
+from gauss_jax.choices import CHECKPOINT_KINDS, METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
 
 log = logging.getLogger("gauss_jax")
@@ -93,9 +94,8 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     def add_checkpoint(sub: argparse.ArgumentParser) -> None:
-        kinds = ("latest", "best", "best_validation")
         about = "'best' is by training loss, as in the paper (default: latest)"
-        sub.add_argument("--checkpoint", choices=kinds, default="latest", help=about)
+        sub.add_argument("--checkpoint", choices=CHECKPOINT_KINDS, default="latest", help=about)
 
     def add_test_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("--data", help="test data (default: the run's held-out data)")
@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("input", type=Path, help="a LAS, LAZ, PLY or text file, or a folder of them")
     sub.add_argument("--out", type=Path, required=True, help="the file or folder to write")
     sub.add_argument("--model", default="aerial", help="a run folder or exported .npz")
-    sub.add_argument("--units", choices=("m", "ft", "us-ft", "cm", "mm"), help="overrides the CRS")
+    sub.add_argument("--units", choices=METRES_PER_UNIT, help="overrides the CRS")
     sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")
     sub.add_argument("--preview", action="store_true", help="write a PNG beside each output")
     sub.add_argument(

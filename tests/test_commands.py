@@ -61,8 +61,9 @@ def test_an_imported_state_dict_remaps_and_matches(tmp_path, capsys):
 )
 def test_bad_settings_are_refused(argument, cause, tmp_path, capsys):
     assert cause in refusal(
-        capsys, "train", "--config", tiny("pair"), "--workdir", tmp_path, argument
+        capsys, "train", "--config", tiny("pair"), "--workdir", tmp_path / "run", argument
     )
+    assert not (tmp_path / "run").exists()
 
 
 def test_own_shapes_fine_tune_and_are_scored_on_their_held_out_part(tmp_path, stored_runs):

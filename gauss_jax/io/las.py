@@ -10,8 +10,9 @@ import laspy
 import lazrs
 import numpy as np
 
+from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.points import METRES_PER_UNIT, UNLABELLED, Points, colour_bytes
+from gauss_jax.io.points import UNLABELLED, Points, colour_bytes
 from gauss_jax.io.tables import CHUNK_ROWS
 
 log = logging.getLogger(__name__)

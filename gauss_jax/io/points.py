@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, tables
 from gauss_jax.io.shapes import as_rows, check_file
 
-METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
 LAS_SUFFIXES = (".las", ".laz")
 TEXT_SUFFIXES = (".txt", ".xyz", ".csv", ".pts")
 CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *TEXT_SUFFIXES)

@@ -6,7 +6,6 @@ lies, and each atom has a filter of its own.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -15,11 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from gauss_jax.errors import choose
-from gauss_jax.layers.attention import weighted_sum
+from gauss_jax.layers.attention import transposed, transposed_product, weighted_sum
 from gauss_jax.layers.linear import linear
+from gauss_jax.layers.neighbours import convolve, gather
 
 AGGREGATIONS = ("stpc", "unordered", "max", "mean", "sum")
-BLOCK_POINTS = 1024
 
 
 def leaky_relu(features: Array) -> Array:
@@ -28,10 +27,6 @@ def leaky_relu(features: Array) -> Array:
 
 def _unit(vectors: Array) -> Array:
     return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12)
-
-
-def gather(rows: Array, indices: Array) -> Array:
-    return jnp.asarray(rows).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class DirectionDictionary(nn.Module):
@@ -60,40 +55,71 @@ def atom_correlation(atoms: Float[Array, "*layers M c"], squared: bool = False) 
     return (jnp.square(cosines) if squared else cosines).sum()
 
 
-def _narrow_product(left: Array, right: Array) -> Array:
-    """A matrix product with a side of a few channels. A GPU's library would pad that side to its
-    tiles; spelt out, a training step is four times faster there."""
+def _narrow_product(left: Float[Array, "... k a"], right: Float[Array, "... k b"]) -> Array:
+    """`leftᵀ @ right`, for sides of a few channels. A GPU's library would pad those to its tiles;
+    spelt out, a training step is four times faster there."""
     if jax.default_backend() == "gpu":
-        return (left[..., None] * right[..., None, :, :]).sum(-2)
-    return weighted_sum(left, right)
+        return (left[..., None] * right[..., None, :]).sum(-3)
+    return transposed_product(left, right)
 
 
-def _column_sums(matrix: Array) -> Array:
-    # Row by row: a reduction would keep XLA from fusing what surrounds it.
-    return functools.reduce(jnp.add, matrix)
+@jax.custom_vjp
+def _unit_columns(vectors: Float[Array, "c pairs"]) -> Float[Array, "c pairs"]:
+    return _unit_forward(vectors)[0]
 
 
-def encode_directions(
-    directions: Float[Array, "c pairs"],
-    atoms: Float[Array, "M c"],
-    sharpness: float,
-    threshold: float,
-) -> Float[Array, "M pairs"]:
-    """Eq. 8, with coefficients under the threshold dropped and the rest left as they are."""
-    units = directions * jax.lax.rsqrt(_column_sums(jnp.square(directions)) + 1e-12)
-    # Cosines are at most 1, so the softmax needs no pass for its maximum.
-    weights = jnp.exp(_narrow_product(sharpness * _unit(atoms), units))
-    coefficients = weights / _column_sums(weights)
-    return jnp.where(coefficients < threshold, 0, coefficients)
+def _unit_forward(vectors: Array) -> tuple[Array, tuple[Array, Array]]:
+    # Summed row by row: a reduction would keep XLA from fusing what surrounds it.
+    scale = jax.lax.rsqrt(functools.reduce(jnp.add, jnp.square(vectors)) + 1e-12)
+    units = vectors * scale
+    return units, (units, scale)
 
 
-def _in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
-    """On a CPU, apply a row-wise function to blocks whose intermediate results fit the cache."""
-    rows = len(arrays[0])
-    if jax.default_backend() != "cpu" or rows < 2 * BLOCK_POINTS or rows % BLOCK_POINTS:
-        return function(*arrays)
-    blocks = [array.reshape(-1, BLOCK_POINTS, *array.shape[1:]) for array in arrays]
-    return jax.lax.map(lambda block: function(*block), blocks).reshape(rows, -1)
+def _unit_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+    units, scale = saved
+    along = _narrow_product(jnp.ones((len(units), 1)), units * cotangent)
+    return (scale * (cotangent - units * along),)
+
+
+_unit_columns.defvjp(_unit_forward, _unit_backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _sparse_softmax(logits: Float[Array, "pairs M"], threshold: float) -> Float[Array, "pairs M"]:
+    """Coefficients under the threshold are dropped, and the rest left as they are."""
+    return _softmax_forward(logits, threshold)[0]
+
+
+def _softmax_forward(logits: Array, threshold: float) -> tuple[Array, tuple[Array, Array]]:
+    weights = jnp.exp(logits)  # Cosines are at most 1, so no pass for the maximum is needed.
+    shares = weights * (1 / weights.sum(1, keepdims=True))
+    coefficients = jnp.where(shares < threshold, 0, shares)
+    return coefficients, (shares, coefficients)
+
+
+def _softmax_backward(_: float, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+    shares, coefficients = saved
+    kept = coefficients * cotangent
+    return (kept - shares * kept.sum(1, keepdims=True),)
+
+
+_sparse_softmax.defvjp(_softmax_forward, _softmax_backward)
+
+
+def _coefficients(encoder: Any, offsets: Array, threshold: float) -> Float[Array, "n K M"]:
+    """Eq. 7 and 8. The MLP has its channels first: they are too few to fill a vector register."""
+    (kernel_0, bias_0), (kernel_1, bias_1), atoms = encoder
+    hidden = _narrow_product(kernel_0, transposed(offsets.reshape(-1, 3))) + bias_0[:, None]
+    directions = _narrow_product(kernel_1, leaky_relu(hidden)) + bias_1[:, None]
+    logits = _narrow_product(_unit_columns(directions), transposed(atoms))
+    return _sparse_softmax(logits, threshold).reshape(*offsets.shape[:2], -1)
+
+
+def _filtered(weights: Any, offsets: Array, around: Array, threshold: float) -> Array:
+    """Eq. 9 and 10."""
+    encoder, kernel = weights
+    by_atom = _narrow_product(around, _coefficients(encoder, offsets, threshold))
+    return weighted_sum(by_atom.reshape(len(around), -1), kernel).astype(kernel.dtype)
 
 
 class STPC(nn.Module):
@@ -114,34 +140,26 @@ class STPC(nn.Module):
         atoms: Float[Array, "M c"],
     ) -> Float[Array, "n width"]:
         choose("model.aggregation", self.aggregation, AGGREGATIONS)
-        around = gather(features.astype(self.dtype), neighbours)
+        features = features.astype(self.dtype)
         filters = linear(self.width, "filter", self.dtype, bias=False)
+        if self.aggregation == "unordered":
+            return filters(gather(features, neighbours).reshape(len(points), -1))
         if self.aggregation != "stpc":
-            if self.aggregation != "unordered":
-                around = getattr(jnp, self.aggregation)(around, axis=1)
-            return filters(around.reshape(len(points), -1))
+            return filters(getattr(jnp, self.aggregation)(gather(features, neighbours), axis=1))
 
         (count, width), channels = atoms.shape, features.shape[1]
-        kernel_0, bias_0 = linear(width, "direction_0", jnp.float32).weights(3)
-        kernel_1, bias_1 = linear(width, "direction_1", jnp.float32).weights(width)
-        filter_kernel = filters.weights(count * channels)[0].astype(self.dtype)
-
-        def coefficients(offsets: Array) -> Float[Array, "n M K"]:
-            # Channels come first: they are too few to fill a vector register.
-            hidden = leaky_relu(
-                _narrow_product(kernel_0.T, offsets.reshape(-1, 3).T) + bias_0[:, None]
-            )
-            directions = _narrow_product(kernel_1.T, hidden) + bias_1[:, None]
-            encoded = encode_directions(directions, atoms, self.sharpness, self.threshold)
-            return jax.lax.optimization_barrier(
-                encoded.reshape(count, *offsets.shape[:2]).swapaxes(0, 1)
-            )
-
-        def convolve(offsets: Array, around: Array) -> Array:
-            by_atom = _narrow_product(coefficients(offsets), around).astype(self.dtype)
-            return by_atom.reshape(len(around), -1) @ filter_kernel
-
+        encoder = (
+            linear(width, "direction_0", jnp.float32).weights(3),
+            linear(width, "direction_1", jnp.float32).weights(width),
+            self.sharpness * _unit(atoms),
+        )
+        # Stored atom by atom, applied channel by channel.
+        kernel = filters.weights(count * channels)[0].reshape(count, channels, -1).swapaxes(0, 1)
+        weights = encoder, kernel.reshape(count * channels, -1).astype(self.dtype)
         offsets = points[:, None] - gather(points, neighbours)
         if self.is_mutable_collection("intermediates") and not self.is_initializing():
-            self.sow("intermediates", "coefficients", coefficients(offsets))
-        return _in_blocks(convolve, offsets, around)
+            self.sow(
+                "intermediates", "coefficients", _coefficients(encoder, offsets, self.threshold)
+            )
+        function = functools.partial(_filtered, threshold=self.threshold)
+        return convolve(function, weights, offsets, features, neighbours)

@@ -1,6 +1,7 @@
 """Score a matching model."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,22 @@ from gauss_jax.viz.plots import cumulative_errors
 from gauss_jax.viz.report import Report, table
 from gauss_jax.viz.shapes import match_picture
 
-BASELINE = "centred nearest neighbour"
+MODEL, UNREFINED, BASELINE = "model", "model, unrefined", "centred nearest neighbour"
 
 
-def predicted_maps(network: Network, trial: Trial, follows_paper: bool) -> dict[str, np.ndarray]:
-    """By method; the first is the model's main result."""
+def predicted_maps(
+    network: Network, trial: Trial, follows_paper: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Methods and their maps, each made only when it is asked for; the model's result is first."""
     if isinstance(network, PairNetwork):
         if follows_paper:
-            return {"model": network.protocol_map(trial.a.vertices, trial.b.vertices)}
+            yield MODEL, network.protocol_map(trial.a.vertices, trial.b.vertices)
+            return
         pair = network.encode_pair(trial.a, trial.b, ("A", "B"))
     else:
         pair = network.encode(trial.a), network.encode(trial.b)
-    return {
-        "model": match_encodings(*pair, refine=True).a_to_b,
-        "model, unrefined": match_encodings(*pair, refine=False).a_to_b,
-    }
+    yield MODEL, match_encodings(*pair, refine=True).a_to_b
+    yield UNREFINED, match_encodings(*pair, refine=False).a_to_b
 
 
 def score(
@@ -40,12 +42,14 @@ def score(
     """By method: summary figures, and under "errors" the error of each scored point."""
     errors, factors = defaultdict(list), []
     plain = benchmark.trials(condition)
-    shown = benchmark.trials(condition, disguised=not isinstance(network, PairNetwork))
-    trials = zip(shown, plain, strict=True)
+    if isinstance(network, PairNetwork):
+        trials: Iterator[tuple[Trial, Trial]] = ((trial, trial) for trial in plain)
+    else:
+        trials = zip(benchmark.trials(condition, disguised=True), plain, strict=True)
     for trial, upright in tqdm(
         trials, condition.name, len(benchmark.pairs), leave=False, delay=2, disable=None
     ):
-        for method, a_to_b in predicted_maps(network, trial, benchmark.follows_paper).items():
+        for method, a_to_b in predicted_maps(network, trial, benchmark.follows_paper):
             errors[method].append(trial.errors(a_to_b))
         a, b = upright.a.vertices, upright.b.vertices  # The baseline is spared the disguise.
         errors[BASELINE].append(upright.errors(nearest(a - a.mean(0), b - b.mean(0))))
@@ -70,21 +74,20 @@ def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report
     network, benchmark = load_model(run), Benchmark(run.config, data, limit)
     conditions = benchmark.conditions(isinstance(network, PairNetwork))
     results = {condition.name: score(network, benchmark, condition) for condition in conditions}
+    labels = {MODEL: run.name, UNREFINED: f"{run.name}, unrefined", BASELINE: BASELINE}
     curves = {
-        condition: {
-            method.replace("model", run.name): s.pop("errors") for method, s in methods.items()
-        }
+        condition: {labels[method]: s.pop("errors") for method, s in methods.items()}
         for condition, methods in results.items()
     }
 
     def row(method: str, figure: str = "error", note: str = "") -> dict[str, Any]:
         figures = {condition: methods[method][figure] for condition, methods in results.items()}
-        return {"model": method.replace("model", run.name) + note, **figures}
+        return {"model": labels[method] + note, **figures}
 
     rows = [row(method) for method in results[conditions[0].name]]
     rows += [
-        row("model", "worst_pair", ", worst pair"),
-        row("model", "error_by_root_area", ", ÷ √area"),
+        row(MODEL, "worst_pair", ", worst pair"),
+        row(MODEL, "error_by_root_area", ", ÷ √area"),
     ]
     heading = (
         f"{run.name} at step {run.step}, trained on {run.data_name}.\n"
@@ -107,6 +110,6 @@ def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report
         "trained_on": run.data_name,
         "data": benchmark.name,
     }
-    headline = {condition: methods["model"]["error"] for condition, methods in results.items()}
+    headline = {condition: methods[MODEL]["error"] for condition, methods in results.items()}
     record |= {"headline": headline, "results": results, "published": published}
     return Report(f"{heading}\n\n{table(rows + published)}", record, cumulative_errors(curves))

@@ -1,6 +1,5 @@
 """Match shapes with a trained model of either architecture."""
 
-import functools
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +12,13 @@ from gauss_jax.geometry.local_affine import LocalAffine
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.io.shapes import read_shape
+from gauss_jax.matching.config import GENERATED_BODIES
 from gauss_jax.matching.encoding import Encoding
 from gauss_jax.matching.pair_inference import PairNetwork
 from gauss_jax.matching.refinement import PLACE_WEIGHT, deform
 from gauss_jax.matching.result import LOW_CONFIDENCE, Match
 from gauss_jax.matching.template_inference import TemplateNetwork
-from gauss_jax.training.runs import Run, open_run
+from gauss_jax.training.runs import Run, as_model
 
 Network = PairNetwork | TemplateNetwork
 Model = str | os.PathLike[str] | Network
@@ -29,13 +29,9 @@ HALF_CONFIDENCE_DOUBT = 0.16
 def load_model(run: Run) -> Network:
     if run.config.task == "segmentation":
         raise GaussJaxError(f"{run.name}: is a segmentation model, not a matching model")
-    network = PairNetwork if run.config.task == "pair_matching" else TemplateNetwork
-    return network(run.config, run.variables)
-
-
-@functools.cache
-def _shipped() -> Network:
-    return load_model(open_run("human"))
+    if run.config.task == "pair_matching":
+        return PairNetwork(run.config, run.variables)
+    return TemplateNetwork(run.config, run.variables, run.data_name == GENERATED_BODIES)
 
 
 def match(a: Any, b: Any, model: Model = "human", *, refine: bool = True) -> Match:
@@ -52,8 +48,7 @@ def match_many(
     reference: Any, others: Iterable[Any], model: Model = "human", *, refine: bool = True
 ) -> Iterator[Match]:
     """`match(reference, other)` for each of `others`, with the reference encoded only once."""
-    if isinstance(model, str | os.PathLike):
-        model = _shipped() if model == "human" else load_model(open_run(model))
+    model = as_model(model, load_model)
     if not isinstance(model, Network):
         raise GaussJaxError(f"model: is a {type(model).__name__}, not a matching model")
     a, a_name = _as_shape(reference, "A")

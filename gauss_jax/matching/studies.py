@@ -101,7 +101,7 @@ def errors(run: Run, data: str | None, limit: int | None, point: int) -> dict[st
     """The error of each point, painted on the best, the median and the worst pair."""
     network, benchmark = load_model(run), Benchmark(run.config, data, limit)
     trials = list(benchmark.trials(benchmark.conditions(True)[0]))
-    found = [t.errors(predicted_maps(network, t, benchmark.follows_paper)["model"]) for t in trials]
+    found = [t.errors(next(predicted_maps(network, t, benchmark.follows_paper))[1]) for t in trials]
     order, rows, views = np.argsort(np.mean(found, axis=1)), [], {}
     for title, index in (
         ("best", order[0]),

@@ -57,14 +57,12 @@ class _Reading(NamedTuple):
 class TemplateNetwork:
     """The ready-to-use matcher's network with its weights."""
 
-    def __init__(self, config: ConfigDict, variables: Variables) -> None:
+    def __init__(self, config: ConfigDict, variables: Variables, is_human: bool) -> None:
         self.config = config
         self.model = TemplateTransformer(**config.model.to_dict())
         self.variables = jax.device_put(variables)
         self._anchors = np.asarray(variables["constants"]["anchors"])
-        self._subject = (
-            "of the training shapes" if config.data.source == "folder" else "of a human body"
-        )
+        self._subject = "of a human body" if is_human else "of the training shapes"
 
     def encode(self, shape: Shape, name: object = "shape") -> Encoding:
         """Look at the shape in two frames, and in more while many of its points are in doubt."""

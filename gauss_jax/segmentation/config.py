@@ -33,6 +33,7 @@ def stpc_config() -> ConfigDict:
             "classes": (),
             "ignore": (),
             "groups": (),
+            "vegetation_by_height": False,
             "grid": 0.04,
             "region_cells": 1024,
             "attributes": "rgb",

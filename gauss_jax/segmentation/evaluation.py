@@ -15,7 +15,7 @@ from gauss_jax.segmentation.data.benchmarks import READERS
 from gauss_jax.segmentation.data.catalogue import class_names, open_data
 from gauss_jax.segmentation.data.crops import class_numbers
 from gauss_jax.segmentation.data.sources import Cloud, labelled_files
-from gauss_jax.segmentation.inference import Segmenter
+from gauss_jax.segmentation.inference import Segmenter, load_model
 from gauss_jax.segmentation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.training.runs import Run
 from gauss_jax.viz.plots import confusion_plot
@@ -76,7 +76,7 @@ def _figures(confusion: np.ndarray, names: dict[int, str]) -> dict[str, float]:
 
 
 def evaluate(run: Run, data: str | None, limit: int | None, out: Path) -> Report:
-    model = Segmenter(run)
+    model = load_model(run)
     names = class_names(run.config.data, model.codes.tolist())
     total, submitted = np.zeros((len(names), len(names)), int), 0
     clouds: list[dict[str, Any]] = []

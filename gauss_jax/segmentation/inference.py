@@ -2,30 +2,36 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.geometry.shape import checked_points
-from gauss_jax.io.points import METRES_PER_UNIT, UNLABELLED, Points, in_chunks, read_points
+from gauss_jax.io.points import UNLABELLED, Points, in_chunks, read_points
 from gauss_jax.prefetch import prefetched
+from gauss_jax.segmentation.data import asprs
 from gauss_jax.segmentation.data.crops import turn_about_z
 from gauss_jax.segmentation.data.grid import Grid, subsample
 from gauss_jax.segmentation.data.pyramid import build_pyramid, centred, padded, point_details
 from gauss_jax.segmentation.data.regions import TICKS_PER_METRE, Region, split_regions
+from gauss_jax.segmentation.data.terrain import surface_through
 from gauss_jax.segmentation.model import SegmentationNetwork
 from gauss_jax.segmentation.windows import cover
-from gauss_jax.training.runs import Run, open_run
+from gauss_jax.training.runs import Run, as_model
+from gauss_jax.training.task import Variables
 
 RAW_BLOCK = 16_384
 VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
 GOLDEN_ANGLE = 2.399963
+GROUND_PIXEL_CELLS = 2
 
 
 class Labelling(NamedTuple):
@@ -41,27 +47,27 @@ def _embed(model: SegmentationNetwork, variables: Any, features: Any, levels: An
 
 @functools.partial(jax.jit, static_argnums=0)
 def _decide(model: SegmentationNetwork, variables: Any, votes: Any, together: Any) -> Any:
-    """Average the votes; take the likeliest group of classes, then its likeliest class."""
+    """Average the votes; take the likeliest group of classes, then its likeliest class. Returns
+    that class, and its probability and its group's."""
     with jax.default_matmul_precision("highest"):
         logits: Any = [model.apply(variables, *vote, method="classify") for vote in votes]
         probabilities = sum(map(jax.nn.softmax, logits)) / len(votes)
-        best = (probabilities @ together + 1e-3 * probabilities).argmax(-1)
-    return best, jnp.take_along_axis(probabilities, best[:, None], 1)[:, 0]
+        of_groups = probabilities @ together
+    best = (of_groups + 1e-3 * probabilities).argmax(-1)
+    return best, jnp.take_along_axis(probabilities, best[:, None], 1)[:, 0], of_groups.max(-1)
 
 
 class Segmenter:
     """A trained segmentation model."""
 
-    def __init__(self, run: Run) -> None:
-        if run.config.task != "segmentation":
-            raise GaussJaxError(f"{run.name}: is a matching model, not a segmentation model")
-        self.config, self.codes = run.config, np.asarray(run.variables["constants"]["codes"])
+    def __init__(self, config: ConfigDict, variables: Variables) -> None:
+        self.config, self.codes = config, np.asarray(variables["constants"]["codes"])
         self.model = SegmentationNetwork(
-            len(self.codes), run.config.data.grid, **run.config.model.to_dict()
+            len(self.codes), config.data.grid, **config.model.to_dict()
         )
-        self.variables = jax.device_put(run.variables)
+        self.variables = jax.device_put(variables)
         self._together = np.eye(len(self.codes), dtype=np.float32)
-        for group in run.config.data.groups:
+        for group in config.data.groups:
             self._together[np.ix_(*[np.isin(self.codes, group)] * 2)] = 1
 
     def label(self, chunks: Iterable[Points], name: object, votes: int | None = None) -> Labelling:
@@ -92,6 +98,8 @@ class Segmenter:
                 result.labels[block["index"]] = self.codes[best[: len(block)]]
                 result.confidence[block["index"]] = confidence[: len(block)]
             done += len(core)
+        if data.vegetation_by_height:
+            _divide_vegetation(region, result.labels, grid.cell)
         return done
 
     def _classify(
@@ -106,7 +114,10 @@ class Segmenter:
                 point_details(turned, block["attributes"], data.grid),
             )
             votes.append([padded(array, RAW_BLOCK) for array in inputs])
-        return jax.device_get(_decide(self.model, self.variables, votes, self._together))
+        best, own, of_group = jax.device_get(
+            _decide(self.model, self.variables, votes, self._together)
+        )
+        return best, of_group if data.vegetation_by_height else own
 
     def _embed_grid(
         self, grid: Grid, origin: np.ndarray, turn: np.ndarray, vote: int
@@ -133,13 +144,26 @@ class Segmenter:
         return embedding
 
 
+def _divide_vegetation(region: Region, labels: np.ndarray, cell: int) -> None:
+    """Low, medium and high are heights above the ground, which can be measured once it is known."""
+
+    def cores() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for chunk in region.chunks():
+            yield chunk, np.where(chunk["is_core"], labels[chunk["index"]], UNLABELLED)
+
+    ground = np.concatenate([chunk["ticks"][codes == asprs.GROUND] for chunk, codes in cores()])
+    if len(ground):
+        surface = surface_through(ground[:, :2], ground[:, 2], GROUND_PIXEL_CELLS * cell)
+        for chunk, codes in cores():
+            plants = chunk[asprs.is_vegetation(codes)]
+            heights = plants["ticks"][:, 2] - surface(plants["ticks"][:, :2])
+            labels[plants["index"]] = asprs.vegetation_class(heights / TICKS_PER_METRE)
+
+
 def load_model(run: Run) -> Segmenter:
-    return Segmenter(run)
-
-
-@functools.cache
-def _shipped() -> Segmenter:
-    return Segmenter(open_run("aerial"))
+    if run.config.task != "segmentation":
+        raise GaussJaxError(f"{run.name}: is a matching model, not a segmentation model")
+    return Segmenter(run.config, run.variables)
 
 
 def segment(
@@ -161,8 +185,7 @@ def segment(
     choose("units", units, (None, *METRES_PER_UNIT))
     if votes is not None and votes < 1:
         raise GaussJaxError(f"votes is {votes}; it must be at least 1")
-    if isinstance(model, str | os.PathLike):
-        model = _shipped() if model == "aerial" else Segmenter(open_run(model))
+    model = as_model(model, load_model)
     if not isinstance(model, Segmenter):
         raise GaussJaxError(f"model: is a {type(model).__name__}, not a segmentation model")
     if isinstance(points, str | os.PathLike):

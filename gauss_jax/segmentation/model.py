@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.layers.batch_norm import MaskedBatchNorm
 from gauss_jax.layers.linear import linear
-from gauss_jax.layers.stpc import STPC, DirectionDictionary, gather, leaky_relu
+from gauss_jax.layers.neighbours import gather, max_pool
+from gauss_jax.layers.stpc import STPC, DirectionDictionary, leaky_relu
 
 
 class Level(NamedTuple):
@@ -96,7 +97,7 @@ class SegmentationNetwork(nn.Module):
                 name = f"level_{depth}_{block}"
                 features = self._block(features, level, masks[depth], depth, next(atoms), name)
             skips.append(features)
-            features = gather(features, level.pooling).max(1)
+            features = max_pool(features, level.pooling)
         features = self._unit(features, features.shape[-1], masks[-1], "bottom")
         for depth, skip in reversed(list(enumerate(skips))):
             # A linear layer commutes with upsampling, so it runs on the coarser points.

@@ -9,7 +9,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.segmentation.data.cache import cached_pieces
 from gauss_jax.segmentation.data.crops import Crops, one_spot_each
 from gauss_jax.segmentation.evaluation import held_out_clouds
-from gauss_jax.segmentation.inference import Segmenter
+from gauss_jax.segmentation.inference import load_model
 from gauss_jax.training.runs import Run
 from gauss_jax.viz import plots
 from gauss_jax.viz.report import Report, table
@@ -17,7 +17,7 @@ from gauss_jax.viz.report import Report, table
 
 def coefficients(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
     """Eq. 8's coefficients of one point of a held-out crop, neighbour by atom, in every layer."""
-    model, rng = Segmenter(run), np.random.default_rng(0)
+    model, rng = load_model(run), np.random.default_rng(0)
     if model.model.aggregation != "stpc":
         raise GaussJaxError(f"{run.name}: pools its neighbours, so it has no coefficients")
     pieces = cached_pieces(held_out_clouds(model, data)[:1], run.config.data)[:1]
@@ -35,7 +35,7 @@ def coefficients(run: Run, data: str | None, limit: int | None, point: int) -> d
     count = int(crop["levels"][-2].mask.sum())  # The first points are in every level.
     if not 0 <= point < count:
         raise GaussJaxError(f"--point is {point}; it must be from 0 to {count - 1}")
-    images = {name: np.asarray(layer["coefficients"][0][point]).T for name, layer in layers.items()}
+    images = {name: np.asarray(layer["coefficients"][0][point]) for name, layer in layers.items()}
     rows = [
         {"layer": name, "largest": float(a.max()), "share dropped": np.mean(a == 0)}
         for name, a in images.items()

@@ -46,6 +46,8 @@ def build_task(config: ConfigDict) -> Task:
     source = open_data(data, data.path)
     pieces = cached_pieces(source.training + remixed_clouds(source.training, data.remixes), data)
     codes, shares = _classes(pieces, source.codes, data.path or source.name)
+    if data.vegetation_by_height and not {*codes} >= {2, 3, 4, 5}:
+        raise GaussJaxError("data.vegetation_by_height needs ASPRS codes, with 2 to 5 among them")
     weights = (shares + 0.02) ** -config.loss.class_weight_power
     weights = jnp.asarray(weights / (weights @ shares), jnp.float32)
     crops = Crops(config, pieces, codes)

@@ -10,9 +10,9 @@ import numpy as np
 from etils import epath
 from orbax.checkpoint import v1 as orbax
 
+from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, first_line
 from gauss_jax.training.stored import (
-    CHECKPOINT_KINDS,
     FORMAT_VERSION,
     NewerFormatError,
     checksum,

@@ -32,11 +32,17 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
     optimizer = build_optimizer(config, task)
     launcher = Launcher(config, task, optimizer)
     total = total_steps(config, task)
+    # Before the folder is made, so that a refused `train.init_from` leaves nothing behind.
+    state = None if workdir.exists() else _first_state(config, task, optimizer)
     with ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
         stack.enter_context(exclusive(workdir))
         folder = stack.enter_context(closing(RunFolder(workdir, config, task.data_name)))
-        state, progress = _starting_point(config, task, optimizer, folder)
+        like = state or jax.eval_shape(lambda: fresh_state(task, optimizer, config.seed))
+        state, progress = folder.take_latest(like) or (
+            state or _first_state(config, task, optimizer),
+            {"unlogged_losses": [], "epoch_loss": 0.0},
+        )
         start = int(state.step)
         if start >= total:
             log.info("%s has already reached step %d.", workdir, start)
@@ -67,18 +73,11 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         raise SystemExit(128 + stop)
 
 
-def _starting_point(
-    config: ConfigDict, task: Task, optimizer: optax.GradientTransformation, folder: RunFolder
-) -> tuple[State, dict[str, Any]]:
-    def fresh() -> State:
-        return fresh_state(task, optimizer, config.seed)
-
-    if resumed := folder.take_latest(jax.eval_shape(fresh)):
-        return resumed
-    state = to_host(jax.jit(fresh)())
+def _first_state(config: ConfigDict, task: Task, optimizer: optax.GradientTransformation) -> State:
+    state = to_host(jax.jit(lambda: fresh_state(task, optimizer, config.seed))())
     if config.train.init_from:
-        state = state._replace(variables=adopt_pretrained(config, task, state.variables))
-    return state, {"unlogged_losses": [], "epoch_loss": 0.0}
+        return state._replace(variables=adopt_pretrained(config, task, state.variables))
+    return state
 
 
 class _Bookkeeper:

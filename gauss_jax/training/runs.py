@@ -1,7 +1,9 @@
 """Open a trained model: a run folder, an exported `.npz`, or shipped weights by name."""
 
+import functools
 import json
 import os
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +13,11 @@ from etils import epath
 from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
+from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.output import staged_file
 from gauss_jax.training.config import from_stored
-from gauss_jax.training.stored import CHECKPOINT_KINDS, FORMAT_VERSION, flatten, migrated
+from gauss_jax.training.stored import FORMAT_VERSION, flatten, migrated
 from gauss_jax.training.task import Variables
 
 SHIPPED = ("human", "aerial")
@@ -59,6 +62,18 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         cause = f"holds no '{checkpoint}' checkpoint" if path.exists() else "no such run folder"
         raise GaussJaxError(f"{source}: {cause}")
     return _run(found.record, found.parts["weights"], path.name)
+
+
+def as_model(model: Any, load: Callable[[Run], Any]) -> Any:
+    """What a `model` argument stands for: names and paths are loaded, shipped weights only once."""
+    if not isinstance(model, str | os.PathLike):
+        return model
+    return _shipped(model, load) if model in SHIPPED else load(open_run(model))
+
+
+@functools.cache
+def _shipped(name: str, load: Callable[[Run], Any]) -> Any:
+    return load(open_run(name))
 
 
 def _run(record: dict[str, Any], weights: dict[str, np.ndarray], name: str) -> Run:

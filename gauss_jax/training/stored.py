@@ -9,7 +9,6 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError
 
 FORMAT_VERSION = 2
-CHECKPOINT_KINDS = ("latest", "best", "best_validation")
 
 
 class NewerFormatError(GaussJaxError):
@@ -24,7 +23,7 @@ def migrated(record: dict[str, Any], path: object) -> dict[str, Any]:
             f"to {FORMAT_VERSION}; upgrade gauss-jax"
         )
     if record["format_version"] < 2 and record["config"]["task"] == "segmentation":
-        record["config"]["data"]["remixes"] = 0
+        record["config"]["data"].update(remixes=0, vegetation_by_height=False)
     return record
 
 

@@ -13,12 +13,13 @@ from etils import epath
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
+from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored
 from gauss_jax.training.runs import checkpoint_folder, run_record, work_path
 from gauss_jax.training.step import State
-from gauss_jax.training.stored import CHECKPOINT_KINDS, flatten, unflatten_like
+from gauss_jax.training.stored import flatten, unflatten_like
 from gauss_jax.training.task import Variables
 
 

@@ -18,6 +18,7 @@ from gauss_jax.geometry.surface import (
     sample_surface,
     vertex_normals,
 )
+from gauss_jax.matching.config import GENERATED_BODIES
 from gauss_jax.matching.data.body import load_body, skin
 from gauss_jax.matching.data.collection import Member, read_collection, split_held_out
 from gauss_jax.matching.data.poses import draw_bodies
@@ -47,7 +48,7 @@ def body_family(anchors: int) -> Family:
             vertices = skin(body, example["shapes"], example["transforms"])
         return mesh_surface(key, vertices, jnp.asarray(body.faces), jnp.asarray(template.places))
 
-    return Family("generated bodies", template.anchors, draw, surface)
+    return Family(GENERATED_BODIES, template.anchors, draw, surface)
 
 
 def folder_family(path: str, anchors: int) -> Family:

@@ -12,6 +12,7 @@ from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.geometry.points import centre_by_density
 from gauss_jax.geometry.surface import sample_surface
 from gauss_jax.io.shapes import read_shape
+from gauss_jax.matching.config import GENERATED_BODIES
 from gauss_jax.matching.data.body import load_body, skin
 from gauss_jax.matching.data.collection import Member, generated_members, stacked_members
 from gauss_jax.matching.data.poses import draw_bodies
@@ -51,7 +52,7 @@ def _generated(config: ConfigDict) -> ShapeSource:
         return np.stack(sides, axis=1).reshape(2 * pairs, -1, 3) * SURREAL_SCALE
 
     held_out = generated_members("validation", VALIDATION_SHAPES)
-    return ShapeSource("generated bodies", config.data.shapes_per_epoch, draw, body.faces, held_out)
+    return ShapeSource(GENERATED_BODIES, config.data.shapes_per_epoch, draw, body.faces, held_out)
 
 
 def _surreal(config: ConfigDict) -> ShapeSource:

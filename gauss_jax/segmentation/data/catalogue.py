@@ -5,17 +5,9 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.segmentation.data import asprs
 from gauss_jax.segmentation.data.benchmarks import CLASS_NAMES, READERS
 from gauss_jax.segmentation.data.sources import DataSet, folder_data, generated_data
-
-ASPRS_NAMES = {
-    1: "other",
-    2: "ground",
-    3: "low vegetation",
-    4: "medium vegetation",
-    5: "high vegetation",
-    6: "building",
-}
 
 
 def open_data(data: ConfigDict, path: str | None) -> DataSet:
@@ -33,6 +25,6 @@ def open_data(data: ConfigDict, path: str | None) -> DataSet:
 
 def class_names(data: ConfigDict, codes: list[int]) -> dict[int, str]:
     """A user's own codes get no names: they need not be ASPRS codes."""
-    is_asprs = data.source == "generated" or set(data.classes) == set(ASPRS_NAMES)
-    known = CLASS_NAMES.get(data.source, ASPRS_NAMES if is_asprs else {})
+    is_asprs = data.source == "generated" or set(data.classes) == set(asprs.NAMES)
+    known = CLASS_NAMES.get(data.source, asprs.NAMES if is_asprs else {})
     return {code: known.get(code, f"class {code}") for code in codes}

@@ -6,7 +6,7 @@ four patches of tiles side by side, on new terrain, with objects from other tile
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +15,21 @@ from scipy import ndimage
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.points import Points
+from gauss_jax.segmentation.data.asprs import (
+    BUILDING,
+    GROUND,
+    HIGH,
+    LOW,
+    MEDIUM,
+    OTHER,
+    is_vegetation,
+    vegetation_class,
+)
 from gauss_jax.segmentation.data.crops import turn_about_z
 from gauss_jax.segmentation.data.sources import Cloud
+from gauss_jax.segmentation.data.terrain import Surface, surface_through
 from gauss_jax.training.task import random_stream
 
-OTHER, GROUND, LOW, MEDIUM, HIGH, BUILDING = range(1, 7)
-VEGETATION_STEPS = (0.5, 1.5)  # Heights in metres between low, medium and high, as IGN draws them.
 DENSE, DENSEST = 5, 40  # Points/m². Objects are only cut from dense tiles.
 TILE_POINTS = 300_000  # Of a larger file, only the middle is used.
 TILES_PER_SCENE = 12
@@ -29,8 +38,6 @@ OBJECTS = {BUILDING: 14, OTHER: 40, LOW: 20, MEDIUM: 30, HIGH: 20}  # At most, i
 _ROW = np.dtype(
     [("xy", "f4", 2), ("z", "f4"), ("height", "f4"), ("label", "i4"), ("returns", "u1", 2)]
 )
-
-Surface = Callable[[np.ndarray], np.ndarray]
 
 
 class Tile(NamedTuple):
@@ -70,11 +77,13 @@ def _read_tile(cloud: Cloud) -> Tile | None:
     density = len(rows) / 16 / len(np.unique(rows["xy"] // 4 @ np.array([1e6, 1])))
     rows = rows[np.random.default_rng(0).random(len(rows)) < DENSEST / density]
     pixel = max(0.5, 2 / density**0.5)
-    rows["height"] = rows["z"] - _ground_surface(rows, pixel, 0.5)(rows["xy"])
-    rows["z"] -= _ground_surface(rows, 4 * pixel, 2.5)(rows["xy"])
+    rows["height"] = rows["z"] - _ground(rows, pixel, 0.5)(rows["xy"])
+    rows["z"] -= _ground(rows, 4 * pixel, 2.5)(rows["xy"])
     if density > DENSE:  # Some tiles call all vegetation high.
-        bounds = (_vegetation_class(rows["height"] + margin) for margin in (-0.15, 0.15))
-        rows["label"] = np.where(_is_plant(rows), np.clip(rows["label"], *bounds), rows["label"])
+        bounds = (vegetation_class(rows["height"] + margin) for margin in (-0.15, 0.15))
+        rows["label"] = np.where(
+            is_vegetation(rows["label"]), np.clip(rows["label"], *bounds), rows["label"]
+        )
     standing = np.mean(_is_standing(rows))
     labelled = standing + np.mean(rows["label"] == GROUND)
     return Tile(rows, density, labelled**2 * (standing + 0.01) ** 0.5)
@@ -84,28 +93,11 @@ def _is_standing(rows: np.ndarray) -> np.ndarray:
     return np.isin(rows["label"], (OTHER, LOW, MEDIUM, HIGH, BUILDING))
 
 
-def _is_plant(rows: np.ndarray) -> np.ndarray:
-    return (rows["label"] >= LOW) & (rows["label"] <= HIGH)
-
-
-def _vegetation_class(heights: np.ndarray) -> np.ndarray:
-    return LOW + np.digitize(heights, VEGETATION_STEPS)
-
-
-def _ground_surface(rows: np.ndarray, pixel: float, smoothing: float) -> Surface:
+def _ground(rows: np.ndarray, pixel: float, smoothing: float) -> Surface:
     ground = rows[rows["label"] == GROUND]
     if not len(ground):
         return lambda xy: np.zeros(len(xy))
-    low = ground["xy"].min(0)
-    cells = ((ground["xy"] - low) // pixel).astype(int).T
-    totals, counts = np.zeros((2, *cells.max(1) + 1))
-    np.add.at(totals, tuple(cells), ground["z"].astype(float))
-    np.add.at(counts, tuple(cells), 1.0)
-    known = tuple(ndimage.distance_transform_edt(counts == 0, None, False, True))
-    raster = ndimage.gaussian_filter(totals[known] / counts[known], smoothing)
-    return lambda xy: ndimage.map_coordinates(
-        raster, (xy - low).T / pixel - 0.5, order=1, mode="nearest"
-    )
+    return surface_through(ground["xy"], ground["z"], pixel, smoothing)
 
 
 def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
@@ -115,7 +107,7 @@ def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
     side = 50 if is_dense else 200
     corners = side / 2 * np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
     base = np.concatenate([_patch(tiles, side, corner, rng) for corner in corners])
-    level, hills = _ground_surface(base, side / 100, 0.5), _hills(rng)
+    level, hills = _ground(base, side / 100, 0.5), _hills(rng)
     base["z"] += hills(base["xy"])
     parts = [base]
     for label, most in OBJECTS.items() if is_dense else ():
@@ -175,8 +167,12 @@ def _object(rows: np.ndarray, label: int, rng: np.random.Generator) -> np.ndarra
     seed = rows[rng.choice(np.flatnonzero(_is_typical(rows, label)))]
     smallest, largest = {BUILDING: (1.3, 14), OTHER: (2, 4), LOW: (1, 12)}.get(label, (0.6, 7))
     half_sides = np.exp(rng.uniform(np.log(smallest), np.log(largest), 2))
-    is_plant = LOW <= label <= HIGH
-    rows = rows[_is_plant(rows) & (rows["label"] <= label) if is_plant else rows["label"] == label]
+    is_plant = is_vegetation(label)
+    rows = rows[
+        is_vegetation(rows["label"]) & (rows["label"] <= label)
+        if is_plant
+        else rows["label"] == label
+    ]
     xy = (rows["xy"] - seed["xy"]) @ turn_about_z(rng.uniform(0, 2 * np.pi))[:2, :2]
     reach = np.linalg.norm(xy / half_sides, 2 if is_plant else np.inf, axis=1)
     rows, xy, reach = rows[reach < 1], xy[reach < 1], reach[reach < 1]
@@ -187,7 +183,7 @@ def _object(rows: np.ndarray, label: int, rng: np.random.Generator) -> np.ndarra
     elif is_plant:
         dome = (1 - reach**2) ** rng.uniform(0, 0.3)
         rows["z"] = rows["height"] * dome * rng.uniform(0.25 if label == HIGH else 0.7, 1.4)
-        rows["label"] = _vegetation_class(rows["z"])
+        rows["label"] = vegetation_class(rows["z"])
     else:
         rows["z"] = rows["height"] * rng.uniform(0.85, 1.3)
     rows["xy"] = xy @ turn_about_z(rng.uniform(0, 2 * np.pi))[:2, :2] * rng.uniform(0.85, 1.2)
@@ -211,7 +207,7 @@ def _visible(parts: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
         return np.where((top > coded) & (over != part), over, -1)
 
     is_solid = _is_typical(rows, BUILDING) | _is_typical(rows, OTHER)
-    plant = cover(_is_plant(rows) & (part > 0))
+    plant = cover(is_vegetation(rows["label"]) & (part > 0))
     shade = np.append(rng.uniform(0.2, 0.8, len(parts)), 0)[plant]
     is_under_tree = cover((rows["label"] == HIGH) & (part > 0)) >= 0
     rows["returns"][is_under_tree & (rng.random(len(rows)) < shade)] = 2

@@ -1,4 +1,4 @@
-"""Level a region's terrain, so that a hillside looks to the network like the plain beside it."""
+"""Surfaces of the ground."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,11 +9,32 @@ PIXEL_CELLS = 16
 WIDEST_OBJECT = 9  # In pixels: anything narrower is not terrain.
 SMOOTHING = 2.5
 
+Surface = Callable[[np.ndarray], np.ndarray]  # From positions to heights.
 
-def terrain_trend(
-    chunks: Callable[[], Iterable[np.ndarray]], cell: int
-) -> Callable[[np.ndarray], np.ndarray]:
-    """A smooth surface along the lowest points, as a function from ticks to its height there."""
+
+def _filled(raster: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
+    """Each empty pixel gets the value of the nearest other."""
+    return raster[tuple(ndimage.distance_transform_edt(is_empty, None, False, True))]
+
+
+def _sampled(raster: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    return ndimage.map_coordinates(raster, pixels, order=1, mode="nearest")
+
+
+def surface_through(xy: np.ndarray, z: np.ndarray, pixel: float, smoothing: float = 0) -> Surface:
+    """The mean height of the points in each pixel, carried on across gaps."""
+    low = np.array([axis.min() for axis in xy.T])
+    cells = ((xy - low) // pixel).astype(int).T
+    totals, counts = np.zeros((2, *cells.max(1) + 1))
+    np.add.at(totals, tuple(cells), z.astype(float))
+    np.add.at(counts, tuple(cells), 1.0)
+    raster = ndimage.gaussian_filter(_filled(totals / counts.clip(1), counts == 0), smoothing)
+    return lambda xy: _sampled(raster, (xy - low).T / pixel - 0.5)
+
+
+def terrain_trend(chunks: Callable[[], Iterable[np.ndarray]], cell: int) -> Surface:
+    """A smooth surface along the lowest points, in ticks. Less this, a hillside looks to the
+    network like the plain beside it."""
     pixel = PIXEL_CELLS * cell
     bounds = np.array([[(axis.min(), axis.max()) for axis in c["ticks"].T[:2]] for c in chunks()])
     low = bounds[..., 0].min(0)
@@ -28,13 +49,12 @@ def terrain_trend(
     steps = [step[np.isfinite(step)] for step in (np.diff(known, axis=0), np.diff(known, axis=1))]
     slope = np.array([np.median(step) if len(step) > 3 else 0 for step in steps])
     rest = lowest - np.tensordot(slope, np.indices(lowest.shape), 1)
-    rest = rest[tuple(ndimage.distance_transform_edt(is_empty, None, False, True))]
-    rest = ndimage.median_filter(rest, 3)  # Against noise far below the ground.
+    rest = ndimage.median_filter(_filled(rest, is_empty), 3)  # Against noise far below the ground.
     rest = ndimage.gaussian_filter(ndimage.grey_opening(rest, WIDEST_OBJECT), SMOOTHING)
 
     def height(ticks: np.ndarray) -> np.ndarray:
         where = (ticks[:, :2] - low).T / pixel - 0.5
-        found = slope @ where + ndimage.map_coordinates(rest, where, order=1, mode="nearest")
+        found = slope @ where + _sampled(rest, where)
         return np.rint(found).astype(np.int64)
 
     return height
