@@ -13,7 +13,10 @@ from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
 
 MODULE = "benchmarks.paper_network"
 FORWARD_GFLOP, STEP_GFLOP = 100, 300  # Of 4gh600, for one pair.
-FORWARD_TARGET, STEP_TARGET = 0.60, 0.55  # Shares of the float32 matmul rate.
+FORWARD_TARGET, STEP_TARGET = (
+    0.95,
+    0.80,
+)  # Shares of the float32 matmul rate, at the best precision.
 CASES = (
     ("4gh600", "float32"),
     ("4gh600", "bfloat16"),
@@ -49,7 +52,8 @@ def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> 
     model = PairTransformer(**load_config(name).model.to_dict(), dtype=precision)
     x, y = jax.device_put((batch(0)["x"], batch(0)["y"]))
     variables = jax.jit(model.init)(jax.random.key(0, impl="rbg"), x[0, :2], y[0, :2])
-    network = jax.jit(jax.vmap(model.apply, (None, 0, 0)))
+    network = jax.jit(jax.vmap(model.apply, (None, 0, 0)) if pairs > 1 else model.apply)
+    x, y = (x, y) if pairs > 1 else (x[0], y[0])  # As `remap` runs one pair.
 
     def forward() -> None:
         with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
@@ -110,13 +114,12 @@ def main() -> None:
             )
             baseline = "compiled" if compiled else "eager"
             rows.append([name, precision, *ours, baseline, *theirs, *np.divide(theirs, ours)])
-        if (name, precision) == CASES[0]:
+        if name == "4gh600":
             shares = np.array([FORWARD_GFLOP, STEP_GFLOP]) * args.pairs / ours / rate
             print(
-                f"Of {rate:.0f} GFLOP/s: forward {shares[0]:.0%} (target {FORWARD_TARGET:.0%}), ",
-                end="",
+                f"{precision}, of {rate:.0f} GFLOP/s: forward {shares[0]:.0%} "
+                f"(target {FORWARD_TARGET:.0%}), step {shares[1]:.0%} (target {STEP_TARGET:.0%})"
             )
-            print(f"step {shares[1]:.0%} (target {STEP_TARGET:.0%})")
     headers = ["config", "precision", "forward s", "step s", "PyTorch", "forward s", "step s"]
     print(tabulate(rows, [*headers, "forward ×", "step ×"], "github", floatfmt=".3g"))
     if args.memory:

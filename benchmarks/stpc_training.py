@@ -18,6 +18,7 @@ from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
 MODULE = "benchmarks.stpc_training"
 AERIAL_TARGET = 0.5  # Seconds a step, and twice the baseline's speed.
 GENERATED = ("data.source=generated", "data.attributes=returns", "data.steps_per_epoch=100")
+GENERATED += ("data.remixes=0", "data.vegetation_by_height=False")
 
 
 def time_jax(name: str, overrides: list[str], repeats: int) -> list[float]:

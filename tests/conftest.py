@@ -21,9 +21,10 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def stored_runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    shutil.unpack_archive(Path(__file__).parent / "stored_runs/format_1.zip", folder)
+def stored_runs(request, tmp_path_factory):
+    """The runs of the format version that a test asks for, or else of the first."""
+    folder, version = tmp_path_factory.mktemp("stored"), getattr(request, "param", 1)
+    shutil.unpack_archive(Path(__file__).parent / f"stored_runs/format_{version}.zip", folder)
     return folder
 
 

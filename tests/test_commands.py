@@ -11,6 +11,7 @@ import pytest
 import gauss_jax
 from gauss_jax.io.ply import write_ply
 from gauss_jax.training.runs import open_run
+from gauss_jax.training.stored import FORMAT_VERSION
 from tests.helpers import ROOT, command, refusal, tiny
 from tools.make_creatures import creature
 from tools.store_runs import outputs
@@ -28,7 +29,8 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.parametrize("name", ["pair", "template", "stpc"])
-def test_runs_stored_in_format_1_give_the_same_outputs_and_resume(name, stored_runs):
+@pytest.mark.parametrize("stored_runs", range(1, FORMAT_VERSION + 1), indirect=True)
+def test_runs_stored_in_any_format_give_the_same_outputs_and_resume(name, stored_runs):
     np.testing.assert_allclose(
         outputs(stored_runs / name), np.load(stored_runs / f"{name}.npy"), atol=2e-3
     )

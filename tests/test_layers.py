@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from gauss_jax.layers import rope, stpc
+from gauss_jax.layers import neighbours, rope, stpc
 from gauss_jax.layers.batch_norm import MaskedBatchNorm
 from gauss_jax.layers.gaussian import gaussian_kernel, local_moments
+from gauss_jax.layers.layer_norm import LayerNorm
+from gauss_jax.layers.linear import Linear
 from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
 from gauss_jax.layers.stpc import STPC, atom_correlation
 from tests.oracles import looped_stpc
@@ -23,9 +25,9 @@ def stpc_inputs(rng, atoms=25):
     return normal[0], normal[1], rng.integers(12, size=(12, 5)), normal[2]
 
 
-@pytest.mark.parametrize(("sharpness", "block"), [(1.0, 1024), (8.0, 4)])
+@pytest.mark.parametrize(("sharpness", "block"), [(1.0, 1024), (8.0, 5)])
 def test_stpc_equals_a_loop_over_the_equations(sharpness, block, monkeypatch):
-    monkeypatch.setattr(stpc, "BLOCK_POINTS", block)
+    monkeypatch.setattr(neighbours, "BLOCK_POINTS", block)
     layer, inputs = STPC(7, sharpness, threshold=0.02), stpc_inputs(np.random.default_rng(0))
     variables = jax.jit(layer.init)(KEY, *inputs)
     expected = looped_stpc(variables["params"], *inputs, sharpness, 0.02)
@@ -33,12 +35,69 @@ def test_stpc_equals_a_loop_over_the_equations(sharpness, block, monkeypatch):
     assert np.abs(expected - looped_stpc(variables["params"], *inputs, sharpness, 0)).max() > 1e-3
 
 
+def assert_same_gradients(ours, theirs, *inputs, tolerance=1e-5):
+    def gradients(function):
+        def loss(*inputs):
+            return jnp.sin(function(*inputs)).sum()
+
+        return jax.tree.leaves(jax.jit(jax.grad(loss, range(len(inputs))))(*inputs))
+
+    for found, expected in zip(gradients(ours), gradients(theirs), strict=True):
+        np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("block", [1024, 5])
+def test_stpc_gradients_equal_those_of_the_plain_equations(block, monkeypatch):
+    monkeypatch.setattr(neighbours, "BLOCK_POINTS", block)
+    layer, inputs = STPC(7, 8.0, threshold=0.02), stpc_inputs(np.random.default_rng(0))
+    points, features, members, atoms = inputs
+
+    def ours(params, points, features, atoms):
+        return layer.apply({"params": params}, points, features, members, atoms)
+
+    def plain(params, points, features, atoms):
+        def dense(name, inputs):
+            return inputs @ params[name]["kernel"] + params[name]["bias"]
+
+        def unit(vectors):
+            return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
+
+        hidden = nn.leaky_relu(dense("direction_0", points[:, None] - points[members]), 0.2)
+        alphas = nn.softmax(8 * unit(dense("direction_1", hidden)) @ unit(atoms).T)
+        by_atom = jnp.einsum("nkm,nkc->nmc", alphas * (alphas >= 0.02), features[members])
+        return by_atom.reshape(12, -1) @ params["filter"]["kernel"]
+
+    params = jax.jit(layer.init)(KEY, *inputs)["params"]
+    assert_same_gradients(ours, plain, params, points, features, atoms, tolerance=1e-4)
+
+
+def test_max_pool_and_its_gradient_equal_a_plain_maximum():
+    _, features, members, _ = stpc_inputs(np.random.default_rng(0))  # Some members repeat.
+    assert_same_gradients(
+        lambda rows: neighbours.max_pool(rows, members), lambda rows: rows[members].max(1), features
+    )
+
+
+def test_layer_norm_and_its_gradient_equal_flax():
+    features, (scale, bias) = np.split(np.random.default_rng(0).normal(2, 3, (9, 5)), [7])
+    variables = {"params": {"scale": scale, "bias": bias}}
+    assert_same_gradients(LayerNorm().apply, nn.LayerNorm(1e-5).apply, variables, features)
+
+
+@pytest.mark.parametrize("width", [4, 20])
+def test_a_bfloat16_linear_layer_has_nearly_the_float32_gradient(width):
+    features = np.random.default_rng(0).normal(size=(3, 7, 10))
+    ours, exact = Linear(width, dtype=jnp.bfloat16), Linear(width)
+    variables = exact.init(KEY, features)
+    assert_same_gradients(ours.apply, exact.apply, variables, features, tolerance=0.02)
+
+
 @pytest.mark.parametrize("aggregation", stpc.AGGREGATIONS)
 def test_only_the_unordered_ablation_depends_on_neighbour_order(aggregation):
     layer, rng = STPC(7, aggregation=aggregation), np.random.default_rng(1)
-    points, features, neighbours, atoms = inputs = stpc_inputs(rng)
+    points, features, members, atoms = inputs = stpc_inputs(rng)
     apply, variables = jax.jit(layer.apply), jax.jit(layer.init)(KEY, *inputs)
-    shuffled = apply(variables, points, features, rng.permuted(neighbours, axis=1), atoms)
+    shuffled = apply(variables, points, features, rng.permuted(members, axis=1), atoms)
     assert np.allclose(shuffled, apply(variables, *inputs), atol=1e-5) == (
         aggregation != "unordered"
     )

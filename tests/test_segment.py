@@ -14,7 +14,7 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.las import write_las
 from gauss_jax.io.ply import write_ply
 from gauss_jax.segmentation.data.scenes import generate_scene
-from tests.helpers import command, refusal, tiny, tiny_config
+from tests.helpers import ROOT, command, refusal, tiny, tiny_config
 
 SCENE = generate_scene(np.random.default_rng(0), side=35, density=6)
 XYZ = SCENE.xyz.round(3)
@@ -42,6 +42,17 @@ def test_bare_coordinates_give_ground_trees_and_buildings(labels):
 
 def test_a_hillside_is_labelled_like_level_ground(labels):
     assert np.mean(gauss_jax.segment(XYZ + 0.7 * XYZ[:, :1] * (0, 0, 1)) == labels) > 0.93
+
+
+def test_vegetation_is_divided_by_its_height_above_the_ground():
+    rng = np.random.default_rng(0)
+    ground = rng.uniform(0, (20, 20, 0), (6000, 3))
+    bushes = rng.uniform((6, 6, 0), (14, 14, 2.5), (3000, 3))
+    found = gauss_jax.segment(np.vstack([ground, bushes]) @ [[1, 0, 0.2], [0, 1, 0], [0, 0, 1]])
+    is_clear = (np.abs(bushes[:, 2:] - (0.5, 1.5)) > 0.05).all(1) & np.isin(found[6000:], (3, 4, 5))
+    assert is_clear.mean() > 0.6
+    expected = 3 + (bushes[:, 2] > 0.5) + (bushes[:, 2] > 1.5)
+    np.testing.assert_array_equal(found[6000:][is_clear], expected[is_clear])
 
 
 def test_position_and_point_order_change_nothing(labels):
@@ -100,16 +111,15 @@ def test_feet_are_converted(point_format, crs, units, labels, tmp_path):
     assert np.mean(gauss_jax.segment(tmp_path / "feet.las", units=units) == labels) > 0.95
 
 
-def test_copc_is_written_as_plain_laz(labels, tmp_path, capsys):
-    data = tile()
-    data.vlrs.append(laspy.VLR("cpoc", 1, record_data=bytes(160)))  # laspy will not write COPC.
-    data.evlrs = VLRList([laspy.VLR("cpoc", 1000, record_data=bytes(32))])
-    data.write(source := tmp_path / "a.copc.laz")
-    source.write_bytes(source.read_bytes().replace(b"cpoc", b"copc"))
+def test_copc_is_written_as_plain_laz(tmp_path, capsys):
+    source = ROOT / "tests/files/scene.copc.laz"  # A generated scene, written by PDAL.
     command("segment", source, "--out", tmp_path / "out.laz")
     assert "plain LAZ" in capsys.readouterr().err
     assert b"copc" not in (tmp_path / "out.laz").read_bytes()
-    np.testing.assert_array_equal(laspy.read(tmp_path / "out.laz").classification, labels)
+    before, after = laspy.read(source), laspy.read(tmp_path / "out.laz")
+    np.testing.assert_array_equal(after.xyz, before.xyz)
+    np.testing.assert_array_equal(after.classification, gauss_jax.segment(before.xyz))
+    assert after.header.parse_crs().to_epsg() == 2154
 
 
 def test_a_full_disk_is_a_refusal(tmp_path):

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 import gauss_jax
@@ -18,6 +19,8 @@ from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.crops import Crops, visit_spots
 from gauss_jax.segmentation.data.grid import subsample
 from gauss_jax.segmentation.data.pyramid import build_pyramid
+from gauss_jax.segmentation.data.remix import remixed_clouds
+from gauss_jax.segmentation.data.sources import Cloud
 from gauss_jax.segmentation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.segmentation.windows import cover
 from tests.helpers import command, tiny, tiny_config
@@ -174,3 +177,39 @@ def test_semantic_kitti_trains_scores_and_submits(tmp_path):
     submitted = np.fromfile(tmp_path / "run/submission/sequences/11/predictions/000003.label", "u4")
     assert len(submitted) == 700
     assert set(submitted) <= {row["code"] for row in report.data["classes"]}
+
+
+@pytest.fixture(scope="module")
+def remixes():
+    """From one tile of level ground, with a flat roof and a box of leaves on it."""
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(0, 50, (50_000, 2))
+    is_roof, is_leaf = ((np.abs(xy - centre) < 7).all(1) for centre in (12, 35))
+    is_leaf &= rng.random(len(xy)) < 0.7
+    heights = 6 * is_roof + rng.uniform(0.1, 9, len(xy)) * is_leaf
+    tile = Points(np.column_stack([xy + 6e6, 300 + heights]), 2 + 4 * is_roof + 3 * is_leaf)
+    return remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], 3)
+
+
+def test_remixed_scenes_are_reproducible_and_differ(remixes):
+    first, second, again = (next(remixes[index].read()).xyz for index in (0, 1, 0))
+    np.testing.assert_array_equal(first, again)
+    assert len(first) != len(second)
+
+
+def test_remixed_scenes_look_scanned_from_above(remixes):
+    for cloud in remixes:
+        xyz, labels, *_ = next(cloud.read())
+        ground = xyz[labels == 2]
+        distances, nearest = KDTree(ground[:, :2]).query(xyz[:, :2])
+        heights = xyz[:, 2] - ground[nearest, 2]
+        assert np.mean(distances[labels == 6] < 0.2) < 0.1  # Open ground would give 0.9.
+        for code, low, high in ((3, -0.1, 0.8), (4, 0.2, 1.8), (5, 1.2, 30)):
+            found = heights[(labels == code) & (distances < 0.2)]
+            assert np.mean((found > low) & (found < high)) > 0.97
+
+
+def test_remixing_needs_ground():
+    tile = Points(np.random.default_rng(0).random((500, 3)), np.full(500, 12))
+    with pytest.raises(GaussJaxError, match="ground"):
+        next(remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], 1)[0].read())

@@ -12,6 +12,7 @@ from gauss_jax.training import loop
 from gauss_jax.training.config import task_config
 from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.runs import export_run, open_run, work_path
+from gauss_jax.training.stored import FORMAT_VERSION
 from gauss_jax.training.task import Task
 from gauss_jax.training.workdir import exclusive
 from tests.helpers import assert_identical, stored_arrays
@@ -122,7 +123,9 @@ def test_a_damaged_checkpoint_falls_back_and_is_kept(tmp_path, caplog, damage, m
 def test_a_newer_format_is_refused(tmp_path):
     train(tmp_path)
     record = tmp_path / "checkpoints/latest/8/_CHECKPOINT_METADATA"
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    record.write_text(
+        record.read_text().replace(f'"format_version": {FORMAT_VERSION}', '"format_version": 99')
+    )
     with pytest.raises(GaussJaxError, match="format version 99"):
         open_run(tmp_path)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.layers.layer_norm import LayerNorm
 from gauss_jax.layers.linear import linear
 from gauss_jax.layers.residual_attention import Pair, ResidualAttention, head_groups
 
@@ -74,10 +75,10 @@ class PairTransformer(nn.Module):
                 dtype=self.dtype,
                 name=f"attention_{layer}",
             )(features, pair, groups, masked)
-            features = nn.LayerNorm(1e-5, name=f"attention_norm_{layer}")(features + attended)
+            features = LayerNorm(name=f"attention_norm_{layer}")(features + attended)
             features += self._feed_forward(features, layer)
             if layer < self.layers - 1:
-                features = nn.LayerNorm(1e-5, name=f"feed_forward_norm_{layer}")(features)
+                features = LayerNorm(name=f"feed_forward_norm_{layer}")(features)
         if self.is_mutable_collection("intermediates") and not self.is_initializing():
             logits = [group.logits(jnp.arange(len(joined)), pair) for group in groups]
             self.sow("intermediates", "last_attention", jax.nn.softmax(jnp.concatenate(logits)))

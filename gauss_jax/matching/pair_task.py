@@ -32,7 +32,11 @@ def build_task(config: ConfigDict) -> Task:
             output = jnp.asarray(model.apply(variables, pair["x"], pair["y"]))
             return pair_loss(output, pair["x_target"], pair["y_target"], pairs)
 
-        return jax.vmap(one)(examples.batch).sum(where=examples.mask), {}
+        if len(examples.mask) == 1:  # A batch axis of one would cost a CPU a tenth of the step.
+            losses = one({name: array[0] for name, array in examples.batch.items()})[None]
+        else:
+            losses = jax.vmap(one)(examples.batch)
+        return losses.sum(where=examples.mask), {}
 
     def validate(variables: Variables) -> float:
         network, errors = PairNetwork(config, variables), []
