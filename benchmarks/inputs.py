@@ -8,6 +8,7 @@ import numpy as np
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import sample_surface
 from gauss_jax.io.ply import write_ply
+from gauss_jax.io.points import read_points
 from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.segmentation.data.scenes import generate_scene
 
@@ -26,12 +27,24 @@ def write_scans(folder: Path, points: int) -> list[Path]:
 def write_tile(folder: Path, points: int, density: float = 15) -> Path:
     """A square tile of repeated scenes, each of 100,000 points."""
     path, side, scenes = folder / f"tile_{points}.laz", (1e5 / density) ** 0.5, points // 100_000
-    kinds = [generate_scene(np.random.default_rng(seed), side, density).xyz for seed in range(3)]
+    if path.exists():
+        return path
+    kinds = [generate_scene(np.random.default_rng(seed), side, density) for seed in range(3)]
     header = laspy.LasHeader(point_format=6)
     with laspy.open(path, "w", header=header) as writer:
         for index in range(scenes):
-            xyz = kinds[index % 3] + side * np.array([*divmod(index, int(np.ceil(scenes**0.5))), 0])
+            scene = kinds[index % 3]
+            xyz = scene.xyz + side * np.array([*divmod(index, int(np.ceil(scenes**0.5))), 0])
             record = laspy.ScaleAwarePointRecord.zeros(len(xyz), header=header)
             record.x, record.y, record.z = xyz.T
+            record.classification = scene.labels
             writer.write_points(record)
+    return path
+
+
+def write_text(folder: Path, points: int) -> Path:
+    path = folder / f"cloud_{points}.xyz"
+    with path.open("w") as file:
+        for chunk in read_points(write_tile(folder, points)):
+            np.savetxt(file, chunk.xyz, "%.2f")
     return path

@@ -1,8 +1,9 @@
 """Every path that users call, in fresh processes, with peak memory.
 
-    python -m benchmarks.user_paths [start match segment data train large]
+    python -m benchmarks.user_paths [start match segment data train steps large huge]
 
-It runs on whichever device JAX finds. The compilation cache starts empty.
+It runs on whichever device JAX finds. The compilation cache starts empty. `huge` needs 6 GB of
+temporary space, and runs only when it is named.
 """
 
 import json
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import in_fresh_process, measure_process, processor, seconds
+from benchmarks.timing import in_fresh_process, jax_step, measure_process, processor, seconds
 
 MODULE = "benchmarks.user_paths"
 Row = tuple[str, float, float, str]  # What, seconds, GB, and a remark or target.
@@ -67,32 +68,43 @@ def made(function: str, folder: str, points: int) -> list[str]:
     return list(map(str, np.atleast_1d(getattr(inputs, function)(Path(folder), points))))
 
 
-def batch_seconds(name: str, overrides: list[str]) -> list[float]:
-    from gauss_jax import tasks
+def huge(folder: Path) -> Iterator[Row]:
+    for function, points, out in (
+        ("write_tile", 5 * 10**7, "laz"),
+        ("write_text", 2 * 10**7, "txt"),
+    ):
+        (file,), _ = in_fresh_process(MODULE, "made", function, str(folder), points)
+        time, peak = _command("segment", file, "--out", folder / f"out.{out}")
+        yield f"segment, {points:,} points, {out}", time, peak, f"{points / time:,.0f} points/s"
 
-    config = tasks.load_config(name, *overrides)
-    set_up, task = seconds(lambda: tasks.build_task(config), 1, 0), tasks.build_task(config)
-    return [set_up, seconds(lambda: task.batch(1))]
+
+def subsampling_seconds(tile: str) -> float:
+    from gauss_jax import tasks
+    from gauss_jax.segmentation.data.cache import cached_pieces
+    from gauss_jax.segmentation.data.catalogue import open_data
+
+    settings = tasks.load_config("stpc_custom").data
+    return seconds(lambda: cached_pieces(open_data(settings, tile).training, settings), 1, 0)
 
 
 def data(folder: Path) -> Iterator[Row]:
-    for name, size in (
-        ("4gh600", 24),
-        ("4gh600", 240),
-        ("human", 8),
-        ("human", 128),
-        ("stpc_demo", 4),
-        ("stpc_demo", 40),
-    ):
-        (set_up, batch), peak = in_fresh_process(
-            MODULE, "batch_seconds", name, [f"--config.train.batch_size={size}"]
-        )
-        yield (
-            f"one batch of {size}, {name}",
-            batch,
-            peak,
-            f"{1 / batch:.1f} a second on one thread; set-up {set_up:.1f} s",
-        )
+    for points in (10**5, 10**6, 10**7):
+        (tile,), _ = in_fresh_process(MODULE, "made", "write_tile", str(folder), points)
+        time, peak = in_fresh_process(MODULE, "subsampling_seconds", tile)
+        yield f"subsample for training, {points:,} points", time, peak, ""
+
+
+def step_seconds(name: str, size: int) -> list[float]:
+    step, batch = jax_step(name, f"train.batch_size={size}")
+    return [seconds(step, 3), seconds(lambda: batch(1), 3)]
+
+
+def steps(folder: Path) -> Iterator[Row]:
+    for name, sizes in (("demo", (2, 16, 160)), ("stpc_demo", (1, 4, 40)), ("human", (1, 8, 80))):
+        for size in sizes:
+            (step, batch), peak = in_fresh_process(MODULE, "step_seconds", name, size)
+            remark = f"preparing the batch takes {batch:.3f} s, {batch / step:.0%}; target 10%"
+            yield f"a step of {name}, batch of {size}", step, peak, remark
 
 
 def checkpoint_seconds(run: str, copy: str) -> list[float]:
@@ -107,33 +119,30 @@ def checkpoint_seconds(run: str, copy: str) -> list[float]:
     return [pause, seconds(writer.close, 1, 0), load]
 
 
+def _train(name: str, run: Path, count: int, state: str) -> Row:
+    settings = f"--config.train.steps={count}", "--config.train.log_every=1"
+    time, peak = _command("train", "--config", name, "--workdir", run, *settings)
+    lines = (run / "metrics.jsonl").read_text().splitlines()
+    first, *rest = (json.loads(line)["seconds_per_step"] for line in lines)
+    remark = f"first step {first:.1f} s, then {statistics.median(rest):.2f} s"
+    return f"train {name}, {count} steps, {state}", time, peak, remark
+
+
 def train(folder: Path) -> Iterator[Row]:
-    for name, steps in (("demo", 30), ("stpc_demo", 12), ("human", 5), ("4gh600", 2)):
+    for name, count in (("demo", 30), ("stpc_demo", 12), ("human", 5), ("4gh600", 2)):
         run = folder / name
-        settings = f"--config.train.steps={steps}", "--config.train.log_every=1"
-        time, peak = _command("train", "--config", name, "--workdir", run, *settings)
-        lines = (run / "metrics.jsonl").read_text().splitlines()
-        first, *rest = (json.loads(line)["seconds_per_step"] for line in lines)
-        yield (
-            f"train {name}, {steps} steps, cold",
-            time,
-            peak,
-            f"first step {first:.1f} s, then {statistics.median(rest):.2f} s",
+        yield _train(name, run, count, "cold")
+        yield _train(name, folder / f"{name}_again", count, "cached")
+        for limit, state in ((1, "cold"), (2, "cached"), (20, "cached"))[
+            : 2 + (name != "stpc_demo")
+        ]:
+            measured = _command("evaluate", "--workdir", run, f"--limit={limit}")
+            yield f"evaluate {name}, {limit} pairs or clouds, {state}", *measured, ""
+        (pause, rest, load), peak = in_fresh_process(
+            MODULE, "checkpoint_seconds", str(run), str(folder / f"{name}_copy")
         )
-        yield (
-            f"evaluate {name}, 2 pairs or clouds",
-            *_command("evaluate", "--workdir", run, "--limit=2"),
-            "",
-        )
-    (pause, rest, load), peak = in_fresh_process(
-        MODULE, "checkpoint_seconds", str(run), str(folder / "copy")
-    )
-    yield (
-        "checkpoint 4gh600",
-        pause,
-        peak,
-        f"{rest:.2f} s more in the background; loading {load:.2f} s",
-    )
+        remark = f"{rest:.2f} s more in the background; loading {load:.2f} s"
+        yield f"checkpoint {name}", pause, peak, remark
 
 
 def remap_seconds(points: int) -> float:
@@ -159,11 +168,13 @@ def large(folder: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (start, match, segment, data, train, large)}
+    groups = {
+        group.__name__: group for group in (start, match, segment, data, train, steps, large, huge)
+    }
     print(f"{processor()}\n\n| Path | Seconds | Peak GB | Remark or target |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GAUSS_JAX_CACHE"] = scratch
-        for name in sys.argv[1:] or groups:
+        for name in sys.argv[1:] or list(groups)[:-1]:
             for what, time, peak, remark in groups[name](Path(scratch)):
                 print(f"| {what} | {time:.3g} | {peak:.2f} | {remark} |", flush=True)
 
