@@ -19,7 +19,8 @@ class Denoiser(nn.Module):
     @nn.compact
     def __call__(self, points: jax.Array, neighbours: jax.Array) -> jax.Array:
         features = nn.relu(nn.Dense(32)(points))
-        (atoms,) = DirectionDictionary(atoms=9)()
+        (atoms,) = DirectionDictionary(layers=1, atoms=9)()
+        # STPC sums over the 16 neighbours; a deeper model would follow it with a norm.
         features += STPC(width=32, sharpness=4.0)(points, features, neighbours, atoms) / 16
         features += GaussianAttention(dot_heads=1)(features, Neighbourhood.of(points, (0.1, 0.3)))
         return nn.Dense(3)(nn.relu(features))

@@ -5,6 +5,8 @@ from typing import Any
 
 from gauss_jax.errors import GaussJaxError
 
+__version__ = "0.2.0"
+
 _HOMES = {
     "match": "gauss_jax.matching.inference",
     "match_many": "gauss_jax.matching.inference",

@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from gauss_jax import runtime, tasks
+from gauss_jax import __version__, runtime, tasks
 from gauss_jax.choices import CHECKPOINT_KINDS, METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
 
@@ -75,6 +75,7 @@ def _export(args: argparse.Namespace) -> None:
     from gauss_jax.training.runs import export_run, open_run
 
     export_run(open_run(args.workdir, args.checkpoint), args.out)
+    log.info("Exported %s to %s.", args.workdir, args.out)
 
 
 def _study(args: argparse.Namespace) -> None:
@@ -86,6 +87,7 @@ def _study(args: argparse.Namespace) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("gauss-jax", description="Match and segment point clouds.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
@@ -121,13 +123,16 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")
     sub.add_argument("--preview", action="store_true", help="write a PNG beside each output")
     sub.add_argument(
-        "--relabel-all", action="store_true", help="relabel water, noise and so on too"
+        "--relabel-all",
+        action="store_true",
+        help="also relabel noise, and LAS classes that the model cannot give",
     )
     sub.add_argument("--votes", type=_positive, help="passes to average (default: 1 to 4, by size)")
     add_checkpoint(sub)
 
     sub = command("train", _train, "Train or resume. Override settings with --config.KEY=VALUE.")
-    sub.add_argument("--config", required=True, help="a config file, or a name such as 4gh600")
+    names = ", ".join(tasks.built_in_configs())
+    sub.add_argument("--config", required=True, help=f"a config file, or one of {names}")
     sub.add_argument("--workdir", help="the run folder (default: runs/<config name>)")
     sub.add_argument("--multihost", action="store_true", help="detect a Slurm job or TPU pod")
     sub.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0 yourself")
@@ -138,7 +143,9 @@ def _parser() -> argparse.ArgumentParser:
     source = sub.add_mutually_exclusive_group(required=True)
     source.add_argument("--workdir", type=_folder, help="a run folder")
     source.add_argument("--model", help="'human', 'aerial' or an exported .npz")
-    sub.add_argument("--out", type=Path, help="the folder for the results (default: the run's)")
+    sub.add_argument(
+        "--out", type=Path, help="the folder for the results (default: the run's, or in runs/)"
+    )
     add_test_data(sub)
     add_checkpoint(sub)
 

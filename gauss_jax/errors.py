@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class GaussJaxError(Exception):
@@ -39,3 +40,13 @@ def choose(setting: str, value: object, allowed: tuple[object, ...]) -> None:
     """Refuse a value that is not one of a setting's choices."""
     if value not in allowed:
         raise GaussJaxError(f"{setting} is {value!r}; choose from {', '.join(map(str, allowed))}")
+
+
+def one_cloud(layer: str, **arrays: Any) -> None:
+    """Refuse anything but matrices, before broadcasting fails on it in obscure words."""
+    for name, array in arrays.items():
+        if array.ndim != 2:
+            raise GaussJaxError(
+                f"{layer}: {name} has shape {array.shape}, but must have two axes; "
+                "use jax.vmap for a batch"
+            )

@@ -11,6 +11,7 @@ import numpy as np
 from gauss_jax import tasks
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.io.output import staged_folder
+from gauss_jax.layers.stpc import AGGREGATIONS
 from gauss_jax.matching.published import LAYER_ABLATION
 from gauss_jax.segmentation.scoring import scores
 from gauss_jax.training.checkpoints import saved_steps
@@ -42,9 +43,7 @@ def _variants(sweep: str, config: Any) -> Variants:
             "resampled": {"data.resample": True},
         },
         "atoms": {f"atoms{count}": {"model.atoms": count} for count in (1, 4, 9, 16, 25, 36)},
-        "aggregation": {
-            k: {"model.aggregation": k} for k in ("stpc", "unordered", "max", "mean", "sum")
-        },
+        "aggregation": {k: {"model.aggregation": k} for k in AGGREGATIONS},
         "dictionary": {
             "squared": {"loss.decorrelation": "squared"},
             "signed": {"loss.decorrelation": "signed"},

@@ -1,6 +1,7 @@
 """From a config to its task. Each task's code loads only when it is asked for."""
 
 import importlib
+import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from gauss_jax.training.task import Task
     from gauss_jax.viz.report import Report
 
+log = logging.getLogger(__name__)
+
 TASK_MODULES = {
     "pair_matching": "gauss_jax.matching.pair_task",
     "template_matching": "gauss_jax.matching.template_task",
@@ -21,13 +24,17 @@ TASK_MODULES = {
 }
 
 
+def built_in_configs() -> dict[str, Path]:
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
 def config_file(name: str) -> Path:
     """A config's file, given its path or the name of one that comes with the package."""
     if Path(name).is_file():
         return Path(name)
-    package = Path(__file__).parent
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    known = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    known = built_in_configs()
     bare = name.removeprefix("configs/").removesuffix(".py")
     if bare not in known:
         raise GaussJaxError(f"{name}: no such config file; built in are {', '.join(known)}")
@@ -42,11 +49,17 @@ def load_config(name: str, *overrides: str) -> "ConfigDict":
     path = config_file(name)
     argv, values = ["train", f"--config={path}", *overrides], flags.FlagValues()
     config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    if wrong := [flag for flag in overrides if flag.startswith("--") and "--config." not in flag]:
+        raise GaussJaxError(f"unexpected argument {wrong[0]}; use --config.KEY=VALUE")
     try:
         unused = values(argv)[1:]
         config = values.config
     except Exception as error:  # A config is the user's own Python, and may raise anything.
-        raise GaussJaxError(f"{path}: {first_line(error)}") from error
+        cause = error.__context__ if isinstance(error, AttributeError) else error
+        if isinstance(cause, KeyError):  # ml-collections adds the nearest key on a second line.
+            key = str(cause.args[0]).replace("\n", ". ")
+            raise GaussJaxError(f"{name}: has no key {key}") from error
+        raise GaussJaxError(f"{name}: {first_line(error)}") from error
     if unused:
         raise GaussJaxError(f"unexpected argument {unused[0]}; use --config.KEY=VALUE")
     return config
@@ -100,6 +113,7 @@ def evaluate(
         report.save(
             scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}")
         )
+    log.info("The table, JSON and pictures are in %s.", out)
     return report
 
 

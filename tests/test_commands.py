@@ -54,7 +54,8 @@ def test_an_imported_state_dict_remaps_and_matches(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
-        ("--config.train.stpes=3", "stpes"),
+        ("--config.train.stpes=3", 'Did you mean "steps"'),
+        ("--train.steps=3", "use --config.KEY=VALUE"),
         ("--config.train.batch_size=5", "even"),
         ("--config.train.precision=half", "choose from float32"),
         ("--config.data.path=/no/such/folder", "/no/such/folder"),

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
+from gauss_jax import GaussJaxError
 from gauss_jax.layers import neighbours, rope, stpc
 from gauss_jax.layers.batch_norm import MaskedBatchNorm
 from gauss_jax.layers.gaussian import gaussian_kernel, local_moments
@@ -35,19 +36,21 @@ def test_stpc_equals_a_loop_over_the_equations(sharpness, block, monkeypatch):
     assert np.abs(expected - looped_stpc(variables["params"], *inputs, sharpness, 0)).max() > 1e-3
 
 
-def assert_same_gradients(ours, theirs, *inputs, tolerance=1e-5):
+def assert_same_values_and_gradients(ours, theirs, *inputs, tolerance=1e-5):
     def gradients(function):
         def loss(*inputs):
             return jnp.sin(function(*inputs)).sum()
 
-        return jax.tree.leaves(jax.jit(jax.grad(loss, range(len(inputs))))(*inputs))
+        found = jax.jit(jax.grad(loss, range(len(inputs))))(*inputs)
+        return [jax.jit(function)(*inputs), *jax.tree.leaves(found)]
 
     for found, expected in zip(gradients(ours), gradients(theirs), strict=True):
         np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("block", [1024, 5])
-def test_stpc_gradients_equal_those_of_the_plain_equations(block, monkeypatch):
+@pytest.mark.parametrize(("backend", "block"), [("cpu", 1024), ("cpu", 5), ("gpu", 1024)])
+def test_stpc_gradients_equal_those_of_the_plain_equations(backend, block, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     monkeypatch.setattr(neighbours, "BLOCK_POINTS", block)
     layer, inputs = STPC(7, 8.0, threshold=0.02), stpc_inputs(np.random.default_rng(0))
     points, features, members, atoms = inputs
@@ -68,12 +71,30 @@ def test_stpc_gradients_equal_those_of_the_plain_equations(block, monkeypatch):
         return by_atom.reshape(12, -1) @ params["filter"]["kernel"]
 
     params = jax.jit(layer.init)(KEY, *inputs)["params"]
-    assert_same_gradients(ours, plain, params, points, features, atoms, tolerance=1e-4)
+    assert_same_values_and_gradients(ours, plain, params, points, features, atoms, tolerance=1e-4)
+
+
+def test_bfloat16_gradients_survive_a_sum_over_many_blocks(monkeypatch):
+    monkeypatch.setattr(neighbours, "BLOCK_POINTS", 2)
+    *arrays, atoms = stpc_inputs(np.random.default_rng(0), atoms=4)
+    inputs = *(np.tile(array, (200, 1)) for array in arrays), atoms
+    variables = jax.jit(STPC(7).init)(KEY, *inputs)
+
+    def filter_gradient(dtype):
+        def total(variables):
+            return STPC(7, dtype=dtype).apply(variables, *inputs).sum(dtype="f4")
+
+        return jax.jit(jax.grad(total))(variables)["params"]["filter"]["kernel"]
+
+    expected = filter_gradient(jnp.float32)
+    np.testing.assert_allclose(
+        filter_gradient(jnp.bfloat16), expected, atol=0.02 * np.abs(expected).max()
+    )
 
 
 def test_max_pool_and_its_gradient_equal_a_plain_maximum():
     _, features, members, _ = stpc_inputs(np.random.default_rng(0))  # Some members repeat.
-    assert_same_gradients(
+    assert_same_values_and_gradients(
         lambda rows: neighbours.max_pool(rows, members), lambda rows: rows[members].max(1), features
     )
 
@@ -81,7 +102,9 @@ def test_max_pool_and_its_gradient_equal_a_plain_maximum():
 def test_layer_norm_and_its_gradient_equal_flax():
     features, (scale, bias) = np.split(np.random.default_rng(0).normal(2, 3, (9, 5)), [7])
     variables = {"params": {"scale": scale, "bias": bias}}
-    assert_same_gradients(LayerNorm().apply, nn.LayerNorm(1e-5).apply, variables, features)
+    assert_same_values_and_gradients(
+        LayerNorm().apply, nn.LayerNorm(1e-5).apply, variables, features
+    )
 
 
 @pytest.mark.parametrize("width", [4, 20])
@@ -89,7 +112,7 @@ def test_a_bfloat16_linear_layer_has_nearly_the_float32_gradient(width):
     features = np.random.default_rng(0).normal(size=(3, 7, 10))
     ours, exact = Linear(width, dtype=jnp.bfloat16), Linear(width)
     variables = exact.init(KEY, features)
-    assert_same_gradients(ours.apply, exact.apply, variables, features, tolerance=0.02)
+    assert_same_values_and_gradients(ours.apply, exact.apply, variables, features, tolerance=0.02)
 
 
 @pytest.mark.parametrize("aggregation", stpc.AGGREGATIONS)
@@ -101,6 +124,14 @@ def test_only_the_unordered_ablation_depends_on_neighbour_order(aggregation):
     assert np.allclose(shuffled, apply(variables, *inputs), atol=1e-5) == (
         aggregation != "unordered"
     )
+
+
+def test_a_batch_is_refused_in_plain_words():
+    points, *others = stpc_inputs(np.random.default_rng(0))
+    with pytest.raises(GaussJaxError, match="vmap"):
+        STPC(7).init(KEY, points[None], *others)
+    with pytest.raises(GaussJaxError, match="vmap"):
+        Neighbourhood.of(points[None], [0.1])
 
 
 def test_one_atom_is_sum_pooling():

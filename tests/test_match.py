@@ -155,3 +155,10 @@ def test_everyday_files_are_recognised(name, real_data):
     assert not result.low_confidence
     trips = np.linalg.norm(B.vertices[result.a_to_b[result.b_to_a]] - B.vertices, axis=1)
     assert np.median(trips) < 0.02
+
+
+def test_landmarks_in_other_units_are_refused(tmp_path, capsys):
+    np.save(a := tmp_path / "a.npy", A.vertices)
+    np.savetxt(marks := tmp_path / "marks.txt", A.vertices[[7, 900]] * [[1], [1000]])
+    line = refusal(capsys, "match", a, a, "--out", tmp_path / "out", "--landmarks", marks)
+    assert "landmark 2 is far from A" in line

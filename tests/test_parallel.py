@@ -45,15 +45,16 @@ def test_two_processes_resume_one_and_give_the_same_update(one_device, tmp_path)
     assert_same_update(tmp_path, expected)
 
 
+@pytest.mark.parametrize(("backend", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
 @pytest.mark.parametrize("name", ["pair", "stpc", "template"])
-def test_the_step_lowers_for_accelerators(name):
+def test_the_step_lowers_for_accelerators(name, backend, platform, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)  # Layers choose their form by it.
     config = tiny_config(name, "train.precision=bfloat16")
     task = tasks.build_task(config)
     optimizer = build_optimizer(config, task)
     launcher = Launcher(config, task, optimizer, jax.devices()[:1])
     state = jax.eval_shape(lambda: fresh_state(task, optimizer, 0))
     traced = launcher.run.trace(state, *launcher.place_batch(task.batch(0)))
-    for platform in ("cuda", "tpu"):
-        program = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "bf16" in program
-        assert "lapack" not in program
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert "bf16" in program
+    assert "lapack" not in program

@@ -72,7 +72,7 @@ def test_tiny_duplicate_and_isolated_points_each_get_a_class(xyz):
 
 
 @pytest.mark.parametrize(("point_format", "name"), [(1, "in.las"), (8, "IN.LAZ")])
-def test_only_the_class_changes(point_format, name, labels, tmp_path):
+def test_only_the_class_changes(point_format, name, labels, tmp_path, capsys):
     noise = XYZ[:40] - (5, 5, 30)
     data = tile(
         np.vstack([XYZ, noise]) + np.array([770_600, 6_277_550, 0]), point_format, "EPSG:2154"
@@ -89,6 +89,7 @@ def test_only_the_class_changes(point_format, name, labels, tmp_path):
     data.write(tmp_path / name)
     command("segment", tmp_path / name, "--out", tmp_path / "out.laz", "--confidence", "--preview")
 
+    assert "keep their class (2, 7, 9, 18)" in capsys.readouterr().err
     result = laspy.read(tmp_path / "out.laz")
     expected = np.concatenate([np.where(before[: len(XYZ)] == 9, 9, labels), before[len(XYZ) :]])
     np.testing.assert_array_equal(result.classification, expected)
@@ -113,10 +114,10 @@ def test_feet_are_converted(point_format, crs, units, labels, tmp_path):
 
 def test_copc_is_written_as_plain_laz(tmp_path, capsys):
     source = ROOT / "tests/files/scene.copc.laz"  # A generated scene, written by PDAL.
-    command("segment", source, "--out", tmp_path / "out.laz")
+    command("segment", source, "--out", tmp_path)
     assert "plain LAZ" in capsys.readouterr().err
-    assert b"copc" not in (tmp_path / "out.laz").read_bytes()
-    before, after = laspy.read(source), laspy.read(tmp_path / "out.laz")
+    assert b"copc" not in (tmp_path / "scene.laz").read_bytes()
+    before, after = laspy.read(source), laspy.read(tmp_path / "scene.laz")
     np.testing.assert_array_equal(after.xyz, before.xyz)
     np.testing.assert_array_equal(after.classification, gauss_jax.segment(before.xyz))
     assert after.header.parse_crs().to_epsg() == 2154
@@ -185,6 +186,16 @@ def test_own_codes_come_back_and_an_edited_file_is_read_afresh(tmp_path, capsys)
     assert "up to 31" in refusal(
         capsys, "segment", tmp_path / "old.las", "--out", tmp_path / "o.las", "--model", run
     )
+
+
+def test_training_names_the_reserved_codes_that_it_leaves_out(tmp_path, capsys):
+    data = tile()
+    data.classification = np.where(SCENE.labels == 6, 7, SCENE.labels)
+    data.write(tmp_path / "a.laz")
+    settings = f"--config.data.path={tmp_path / 'a.laz'}", "--config.train.init_from=human"
+    with pytest.raises(SystemExit):  # The wrong start saves training; the data is read first.
+        command("train", "--config", tiny("stpc"), "--workdir", tmp_path / "run", *settings)
+    assert f"{np.mean(SCENE.labels == 6):.0%} of its points are left out" in capsys.readouterr().err
 
 
 def test_a_real_tile_is_labelled_well(real_data, tmp_path):

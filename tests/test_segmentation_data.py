@@ -13,7 +13,7 @@ import gauss_jax
 from gauss_jax import GaussJaxError, tasks
 from gauss_jax.io import tables
 from gauss_jax.io.points import Points, in_chunks
-from gauss_jax.segmentation.data import regions
+from gauss_jax.segmentation.data import regions, remix
 from gauss_jax.segmentation.data.cache import cached_pieces
 from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.crops import Crops, visit_spots
@@ -188,13 +188,32 @@ def remixes():
     is_leaf &= rng.random(len(xy)) < 0.7
     heights = 6 * is_roof + rng.uniform(0.1, 9, len(xy)) * is_leaf
     tile = Points(np.column_stack([xy + 6e6, 300 + heights]), 2 + 4 * is_roof + 3 * is_leaf)
-    return remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], 3)
+    return remixed_clouds(
+        [Cloud("tile", (), lambda: iter([tile]))], tiny_config("stpc", "data.remixes=3").data
+    )
 
 
 def test_remixed_scenes_are_reproducible_and_differ(remixes):
     first, second, again = (next(remixes[index].read()).xyz for index in (0, 1, 0))
     np.testing.assert_array_equal(first, again)
     assert len(first) != len(second)
+
+
+def test_objects_are_added_to_the_patches(remixes, monkeypatch):
+    def roof_points():
+        return sum(np.count_nonzero(next(cloud.read()).labels == 6) for cloud in remixes)
+
+    with_objects = roof_points()
+    monkeypatch.setattr(remix, "OBJECTS", {})
+    assert with_objects > 1.1 * roof_points()
+
+
+def test_remixed_scenes_are_trained_on_only_with_asprs_codes():
+    with pytest.raises(GaussJaxError, match="ASPRS"):
+        tasks.build_task(tiny_config("stpc", "data.remixes=4"))
+    task = tasks.build_task(tiny_config("stpc", "data.remixes=4", "data.classes=(1,2,3,4,5,6)"))
+    # Generated scenes have no medium vegetation, which is class number 3.
+    assert any(3 in task.batch(step)["classes"] for step in range(30))
 
 
 def test_remixed_scenes_look_scanned_from_above(remixes):
@@ -211,5 +230,6 @@ def test_remixed_scenes_look_scanned_from_above(remixes):
 
 def test_remixing_needs_ground():
     tile = Points(np.random.default_rng(0).random((500, 3)), np.full(500, 12))
+    data = tiny_config("stpc", "data.remixes=1").data
     with pytest.raises(GaussJaxError, match="ground"):
-        next(remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], 1)[0].read())
+        next(remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], data)[0].read())

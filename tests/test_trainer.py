@@ -120,14 +120,16 @@ def test_a_damaged_checkpoint_falls_back_and_is_kept(tmp_path, caplog, damage, m
     assert_identical(stored_arrays(tmp_path / "run"), stored_arrays(tmp_path / "whole"))
 
 
-def test_a_newer_format_is_refused(tmp_path):
+@pytest.mark.parametrize("kind", ["latest", "best"])
+def test_a_newer_format_is_refused(kind, tmp_path):
     train(tmp_path)
-    record = tmp_path / "checkpoints/latest/8/_CHECKPOINT_METADATA"
-    record.write_text(
-        record.read_text().replace(f'"format_version": {FORMAT_VERSION}', '"format_version": 99')
-    )
+    for record in tmp_path.glob(f"checkpoints/{kind}/*/_CHECKPOINT_METADATA"):
+        current = f'"format_version": {FORMAT_VERSION}'
+        record.write_text(record.read_text().replace(current, '"format_version": 99'))
     with pytest.raises(GaussJaxError, match="format version 99"):
-        open_run(tmp_path)
+        train(tmp_path, steps=10)
+    with pytest.raises(GaussJaxError, match="format version 99"):
+        open_run(tmp_path, kind)
 
 
 @pytest.mark.parametrize("shares", [True, False])

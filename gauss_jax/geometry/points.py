@@ -48,3 +48,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def rms_radius(points: np.ndarray) -> float:
     return float(np.sqrt(points.var(0).sum()))
+
+
+def turn_about_z(angle: float) -> np.ndarray:
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], np.float32)

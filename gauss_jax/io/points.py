@@ -12,8 +12,7 @@ from gauss_jax.io import ply, tables
 from gauss_jax.io.shapes import as_rows, check_file
 
 LAS_SUFFIXES = (".las", ".laz")
-TEXT_SUFFIXES = (".txt", ".xyz", ".csv", ".pts")
-CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *TEXT_SUFFIXES)
+CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *tables.SUFFIXES)
 LABEL_NAMES = (
     "label",
     "class",

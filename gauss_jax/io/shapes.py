@@ -88,7 +88,7 @@ READERS: dict[str, Callable[[Path], Arrays]] = {
     ".npy": _read_numpy,
     ".npz": _read_numpy,
     ".mat": _read_mat,
-} | dict.fromkeys((".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc"), _read_table)
+} | dict.fromkeys(tables.SUFFIXES, _read_table)
 SHAPE_SUFFIXES = tuple(READERS)
 
 

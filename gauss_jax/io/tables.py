@@ -11,6 +11,7 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError, reading
 
+SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc")
 PREVIEW_LINES = 200
 CHUNK_ROWS = 1_000_000
 COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")  # But not a spreadsheet's #N/A or #DIV/0!.

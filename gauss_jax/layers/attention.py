@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gauss_jax.layers.products import product, transposed_times_narrow
+
 
 def split_heads(features: Float[Array, "n all"], width: int) -> Float[Array, "heads n width"]:
     return features.reshape(len(features), -1, width).swapaxes(0, 1)
@@ -13,23 +15,6 @@ def split_heads(features: Float[Array, "n all"], width: int) -> Float[Array, "he
 
 def merge_heads(heads: Float[Array, "heads n width"]) -> Float[Array, "n all"]:
     return heads.swapaxes(0, 1).reshape(heads.shape[1], -1)
-
-
-def product(left: Array, right: Array) -> Array:
-    """A matrix product in `right`'s precision that accumulates in float32."""
-    return jnp.matmul(left.astype(right.dtype), right, preferred_element_type=jnp.float32)
-
-
-def transposed(matrices: Array) -> Array:
-    """A real copy. XLA would fold the transpose into the next product, and on a CPU such
-    products of stacked matrices fall back to a routine that is several times slower."""
-    return jax.lax.optimization_barrier(matrices.swapaxes(-1, -2))
-
-
-def _flipped_product(square: Array, narrow: Array) -> Array:
-    """`squareᵀ @ narrow`, copying only narrow arrays."""
-    flipped = product(transposed(narrow), square.astype(narrow.dtype))
-    return jax.lax.optimization_barrier(flipped).swapaxes(-1, -2).astype(narrow.dtype)
 
 
 @jax.custom_vjp
@@ -42,7 +27,9 @@ def weighted_sum(
 def _sum_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     weights, values = saved
     cotangent = cotangent.astype(values.dtype)
-    return dot_logits(cotangent, values).astype(weights.dtype), _flipped_product(weights, cotangent)
+    return dot_logits(cotangent, values).astype(weights.dtype), transposed_times_narrow(
+        weights, cotangent
+    )
 
 
 weighted_sum.defvjp(lambda *inputs: (weighted_sum(*inputs), inputs), _sum_backward)
@@ -58,28 +45,12 @@ def dot_logits(
 
 def _logits_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     queries, keys = saved
-    return product(cotangent, keys).astype(queries.dtype), _flipped_product(cotangent, queries)
+    return product(cotangent, keys).astype(queries.dtype), transposed_times_narrow(
+        cotangent, queries
+    )
 
 
 dot_logits.defvjp(lambda *inputs: (dot_logits(*inputs), inputs), _logits_backward)
-
-
-@jax.custom_vjp
-def transposed_product(
-    left: Float[Array, "*stack k a"], right: Float[Array, "*stack k b"]
-) -> Float[Array, "*stack a b"]:
-    """`leftᵀ @ right`; its gradient needs no copy."""
-    return product(transposed(left), right)
-
-
-def _product_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    left, right = saved
-    for_left = product(right, cotangent.swapaxes(-1, -2))
-    for_right = jax.lax.optimization_barrier(product(left, cotangent))
-    return for_left.astype(left.dtype), for_right.astype(right.dtype)
-
-
-transposed_product.defvjp(lambda *inputs: (transposed_product(*inputs), inputs), _product_backward)
 
 
 @jax.custom_vjp
@@ -105,7 +76,7 @@ def _attention_backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Arr
     row_sums = (scaled * output).sum(-1, keepdims=True)
     scaled = scaled.astype(values.dtype)
     logit_cotangent = weights * (dot_logits(scaled, values) - row_sums)
-    return logit_cotangent, _flipped_product(weights, scaled)
+    return logit_cotangent, transposed_times_narrow(weights, scaled)
 
 
 softmax_attention.defvjp(_attention_forward, _attention_backward)

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gauss_jax.errors import one_cloud
 from gauss_jax.layers import attention, rope
 from gauss_jax.layers.gaussian import gaussian_kernel
 from gauss_jax.layers.linear import linear
@@ -30,6 +31,7 @@ class Neighbourhood(NamedTuple):
     ) -> "Neighbourhood":
         """One Gaussian head per σ, from `points` to `context` (by default, to themselves)."""
         keys = points if context is None else context
+        one_cloud("Neighbourhood.of", points=points, context=keys)
         kernel = gaussian_kernel(points, keys, jnp.asarray(sigmas))
         return cls(points, keys, kernel.astype(dtype), kernel.sum(-1, keepdims=True))
 
@@ -53,6 +55,7 @@ class GaussianAttention(nn.Module):
         context: Float[Array, "m context_width"] | None = None,
     ) -> Float[Array, "n width"]:
         context = features if context is None else context
+        one_cloud("GaussianAttention", features=features, context=context)
 
         def project(name: str, source: Array, heads: int) -> Array:
             layer = linear(heads * self.head_width, name, self.dtype, bias=False)

@@ -19,7 +19,9 @@ def gather(rows: Array, indices: Array) -> Array:
 
 
 def _add_at(table: Array, indices: Any, values: Array) -> Array:
-    return table.at[indices].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return table.at[indices].add(
+        values.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False
+    )
 
 
 @jax.custom_vjp
@@ -86,9 +88,11 @@ def _blocks_backward(function: Convolution, saved: Any, cotangent: Array) -> tup
         for_weights = jax.tree.map(jnp.add, totals[0], for_weights)
         return (for_weights, _add_at(totals[1], members, for_around)), for_offsets
 
-    zeros = jax.tree.map(jnp.zeros_like, (weights, features))
-    (for_weights, for_features), for_offsets = jax.lax.scan(
-        block, zeros, _blocks(offsets, neighbours, cotangent)
+    # A long sum in bfloat16 would lose the later blocks.
+    zeros = jax.tree.map(lambda array: jnp.zeros(array.shape), (weights, features))
+    totals, for_offsets = jax.lax.scan(block, zeros, _blocks(offsets, neighbours, cotangent))
+    for_weights, for_features = jax.tree.map(
+        lambda total, like: total.astype(like.dtype), totals, (weights, features)
     )
     return for_weights, jnp.concatenate(for_offsets)[: len(offsets)], for_features, None
 

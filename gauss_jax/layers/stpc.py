@@ -13,11 +13,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from gauss_jax.errors import choose
-from gauss_jax.layers.attention import transposed, transposed_product, weighted_sum
+from gauss_jax.errors import GaussJaxError, choose, one_cloud
+from gauss_jax.layers.attention import weighted_sum
 from gauss_jax.layers.linear import linear
 from gauss_jax.layers.neighbours import convolve, gather
+from gauss_jax.layers.products import narrow_product, transposed
 
+HIGHEST_SHARPNESS = 80  # Beyond this, exp overflows float32.
 AGGREGATIONS = ("stpc", "unordered", "max", "mean", "sum")
 
 
@@ -55,14 +57,6 @@ def atom_correlation(atoms: Float[Array, "*layers M c"], squared: bool = False) 
     return (jnp.square(cosines) if squared else cosines).sum()
 
 
-def _narrow_product(left: Float[Array, "... k a"], right: Float[Array, "... k b"]) -> Array:
-    """`leftᵀ @ right`, for sides of a few channels. A GPU's library would pad those to its tiles;
-    spelt out, a training step is four times faster there."""
-    if jax.default_backend() == "gpu":
-        return (left[..., None] * right[..., None, :]).sum(-3)
-    return transposed_product(left, right)
-
-
 @jax.custom_vjp
 def _unit_columns(vectors: Float[Array, "c pairs"]) -> Float[Array, "c pairs"]:
     return _unit_forward(vectors)[0]
@@ -77,7 +71,7 @@ def _unit_forward(vectors: Array) -> tuple[Array, tuple[Array, Array]]:
 
 def _unit_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
     units, scale = saved
-    along = _narrow_product(jnp.ones((len(units), 1)), units * cotangent)
+    along = narrow_product(jnp.ones((len(units), 1)), units * cotangent)
     return (scale * (cotangent - units * along),)
 
 
@@ -91,7 +85,7 @@ def _sparse_softmax(logits: Float[Array, "pairs M"], threshold: float) -> Float[
 
 
 def _softmax_forward(logits: Array, threshold: float) -> tuple[Array, tuple[Array, Array]]:
-    weights = jnp.exp(logits)  # Cosines are at most 1, so no pass for the maximum is needed.
+    weights = jnp.exp(logits)  # At most exp(sharpness), so no pass for the maximum is needed.
     shares = weights * (1 / weights.sum(1, keepdims=True))
     coefficients = jnp.where(shares < threshold, 0, shares)
     return coefficients, (shares, coefficients)
@@ -109,16 +103,16 @@ _sparse_softmax.defvjp(_softmax_forward, _softmax_backward)
 def _coefficients(encoder: Any, offsets: Array, threshold: float) -> Float[Array, "n K M"]:
     """Eq. 7 and 8. The MLP has its channels first: they are too few to fill a vector register."""
     (kernel_0, bias_0), (kernel_1, bias_1), atoms = encoder
-    hidden = _narrow_product(kernel_0, transposed(offsets.reshape(-1, 3))) + bias_0[:, None]
-    directions = _narrow_product(kernel_1, leaky_relu(hidden)) + bias_1[:, None]
-    logits = _narrow_product(_unit_columns(directions), transposed(atoms))
+    hidden = narrow_product(kernel_0, transposed(offsets.reshape(-1, 3))) + bias_0[:, None]
+    directions = narrow_product(kernel_1, leaky_relu(hidden)) + bias_1[:, None]
+    logits = narrow_product(_unit_columns(directions), transposed(atoms))
     return _sparse_softmax(logits, threshold).reshape(*offsets.shape[:2], -1)
 
 
 def _filtered(weights: Any, offsets: Array, around: Array, threshold: float) -> Array:
     """Eq. 9 and 10."""
     encoder, kernel = weights
-    by_atom = _narrow_product(around, _coefficients(encoder, offsets, threshold))
+    by_atom = narrow_product(around, _coefficients(encoder, offsets, threshold))
     return weighted_sum(by_atom.reshape(len(around), -1), kernel).astype(kernel.dtype)
 
 
@@ -140,6 +134,9 @@ class STPC(nn.Module):
         atoms: Float[Array, "M c"],
     ) -> Float[Array, "n width"]:
         choose("model.aggregation", self.aggregation, AGGREGATIONS)
+        one_cloud("STPC", points=points, features=features, neighbours=neighbours, atoms=atoms)
+        if abs(self.sharpness) > HIGHEST_SHARPNESS:
+            raise GaussJaxError(f"model.sharpness must be at most {HIGHEST_SHARPNESS}")
         features = features.astype(self.dtype)
         filters = linear(self.width, "filter", self.dtype, bias=False)
         if self.aggregation == "unordered":

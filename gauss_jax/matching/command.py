@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.geometry.points import nearest
+from gauss_jax.geometry.points import nearest, rms_radius
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io import tables
 from gauss_jax.io.labelled import write_column
@@ -21,6 +21,8 @@ from gauss_jax.matching.result import Match
 from gauss_jax.training.runs import open_run
 
 log = logging.getLogger(__name__)
+
+FARTHEST_LANDMARK = 0.4  # In RMS radii: 20 cm on a body, which leaves room for joint centres.
 
 
 def match_files(args: argparse.Namespace) -> None:
@@ -130,7 +132,13 @@ def _read_landmarks(path: Path, a: Shape) -> np.ndarray:
         )
         table = np.concatenate(list(tables.read_columns(path, layout, columns)))
     if len(columns) == 3:
-        return nearest(table, a.vertices)
+        points = nearest(table, a.vertices)
+        gaps = np.linalg.norm(table - a.vertices[points], axis=1) / rms_radius(a.vertices)
+        if gaps.max() > FARTHEST_LANDMARK:
+            raise GaussJaxError(
+                f"{path}: landmark {gaps.argmax() + 1} is far from A; use A's frame and units"
+            )
+        return points
     if (table % 1).any() or table.min() < 0 or table.max() >= len(a.vertices):
         raise GaussJaxError(
             f"{path}: landmarks must be whole numbers from 0 to {len(a.vertices) - 1}"

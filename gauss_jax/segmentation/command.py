@@ -33,10 +33,14 @@ def _plan(source: Path, out: Path) -> tuple[Path, dict[Path, str]]:
         return out.parent, {source: out.name}
     else:
         files = [source]
-    return out, {
+    names = {
         file: file.name if file.suffix.lower() in (*LAS_SUFFIXES, ".ply") else f"{name}.labels"
         for file, name in zip(files, output_names(files), strict=True)
     }
+    for file in files:  # Other programs go by the name, and the result is not COPC.
+        if (plain := names[file].replace(".copc.", ".")) not in names.values():
+            names[file] = plain
+    return out, names
 
 
 def segment_files(args: argparse.Namespace) -> None:

@@ -11,12 +11,12 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.labelled import write_labelled
 from gauss_jax.io.points import UNLABELLED, Points, preview_points
 from gauss_jax.io.tables import CHUNK_ROWS
+from gauss_jax.segmentation.data import asprs
 from gauss_jax.segmentation.data.benchmarks import READERS
 from gauss_jax.segmentation.data.catalogue import class_names, open_data
-from gauss_jax.segmentation.data.crops import class_numbers
 from gauss_jax.segmentation.data.sources import Cloud, labelled_files
 from gauss_jax.segmentation.inference import Segmenter, load_model
-from gauss_jax.segmentation.scoring import confusion_matrix, scores, three_class_miou
+from gauss_jax.segmentation.scoring import class_numbers, confusion_matrix, scores, three_class_miou
 from gauss_jax.training.runs import Run
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
@@ -70,7 +70,7 @@ def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np
 
 def _figures(confusion: np.ndarray, names: dict[int, str]) -> dict[str, float]:
     figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
-    if names.get(2) == "ground":
+    if names.get(asprs.GROUND) == asprs.NAMES[asprs.GROUND]:
         figures["3-class mIoU"] = three_class_miou(confusion, list(names))
     return figures
 

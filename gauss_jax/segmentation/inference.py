@@ -1,8 +1,9 @@
 """Label every raw point of a cloud, region by region."""
 
 import functools
+import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,29 +15,29 @@ from tqdm import tqdm
 
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.geometry.points import turn_about_z
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.points import UNLABELLED, Points, in_chunks, read_points
 from gauss_jax.prefetch import prefetched
-from gauss_jax.segmentation.data import asprs
-from gauss_jax.segmentation.data.crops import turn_about_z
 from gauss_jax.segmentation.data.grid import Grid, subsample
 from gauss_jax.segmentation.data.pyramid import build_pyramid, centred, padded, point_details
 from gauss_jax.segmentation.data.regions import TICKS_PER_METRE, Region, split_regions
-from gauss_jax.segmentation.data.terrain import surface_through
 from gauss_jax.segmentation.model import SegmentationNetwork
+from gauss_jax.segmentation.vegetation import divide_vegetation
 from gauss_jax.segmentation.windows import cover
 from gauss_jax.training.runs import Run, as_model
 from gauss_jax.training.task import Variables
 
+log = logging.getLogger(__name__)
+
 RAW_BLOCK = 16_384
 VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
 GOLDEN_ANGLE = 2.399963
-GROUND_PIXEL_CELLS = 2
 
 
 class Labelling(NamedTuple):
     labels: np.ndarray  # Class codes; UNLABELLED for noise.
-    confidence: np.ndarray  # The probability of that class.
+    confidence: np.ndarray  # The probability of that class; for vegetation by height, of any.
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -99,7 +100,7 @@ class Segmenter:
                 result.confidence[block["index"]] = confidence[: len(block)]
             done += len(core)
         if data.vegetation_by_height:
-            _divide_vegetation(region, result.labels, grid.cell)
+            divide_vegetation(region, grid, *result)
         return done
 
     def _classify(
@@ -142,22 +143,6 @@ class Segmenter:
         for core, rows, inputs in prefetched(prepare, windows):
             embedding[core] = np.asarray(_embed(self.model, self.variables, *inputs))[rows]
         return embedding
-
-
-def _divide_vegetation(region: Region, labels: np.ndarray, cell: int) -> None:
-    """Low, medium and high are heights above the ground, which can be measured once it is known."""
-
-    def cores() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for chunk in region.chunks():
-            yield chunk, np.where(chunk["is_core"], labels[chunk["index"]], UNLABELLED)
-
-    ground = np.concatenate([chunk["ticks"][codes == asprs.GROUND] for chunk, codes in cores()])
-    if len(ground):
-        surface = surface_through(ground[:, :2], ground[:, 2], GROUND_PIXEL_CELLS * cell)
-        for chunk, codes in cores():
-            plants = chunk[asprs.is_vegetation(codes)]
-            heights = plants["ticks"][:, 2] - surface(plants["ticks"][:, :2])
-            labels[plants["index"]] = asprs.vegetation_class(heights / TICKS_PER_METRE)
 
 
 def load_model(run: Run) -> Segmenter:
@@ -219,4 +204,12 @@ def label_file(
     result = model.label(chunks(), path, votes)
     for rows, labels in kept:
         result.labels[rows], result.confidence[rows] = labels, 0
+    if count := sum(len(rows) for rows, _ in kept):
+        log.log(
+            logging.WARNING if count > len(result.labels) / 2 else logging.INFO,
+            "%s: %s points keep their class (%s); --relabel-all labels them too.",
+            path,
+            f"{count:,}",
+            ", ".join(map(str, sorted({code for _, labels in kept for code in np.unique(labels)}))),
+        )
     return result

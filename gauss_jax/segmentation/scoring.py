@@ -4,6 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from gauss_jax.io.points import UNLABELLED
+from gauss_jax.segmentation.data import asprs
+
+
+def class_numbers(labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each label's position among `codes`, or UNLABELLED."""
+    order = np.argsort(codes)
+    numbers = order[np.searchsorted(codes, labels, sorter=order).clip(max=len(codes) - 1)]
+    return np.where(codes[numbers] == labels, numbers, UNLABELLED).astype(np.int32)
+
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """Points whose true class number is negative are left out."""
@@ -29,6 +39,6 @@ def scores(confusion: np.ndarray) -> dict[str, Any]:
 
 def three_class_miou(confusion: np.ndarray, codes: list[int]) -> float:
     """Ground, vegetation and building in ASPRS codes, over the points truly in one of them."""
-    groups = [np.isin(codes, group) for group in ((2,), (3, 4, 5), (6,))]
+    groups = [np.isin(codes, group) for group in (asprs.GROUND, asprs.VEGETATION, asprs.BUILDING)]
     merge = np.array([*groups, ~np.any(groups, axis=0)], int)
     return scores(merge @ confusion @ merge.T * [[1], [1], [1], [0]])["mIoU"]

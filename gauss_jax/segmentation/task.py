@@ -1,6 +1,7 @@
 """Training the segmentation network."""
 
 import functools
+import logging
 from collections import Counter
 from typing import Any
 
@@ -13,6 +14,7 @@ from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.layers.stpc import atom_correlation
+from gauss_jax.segmentation.data import asprs
 from gauss_jax.segmentation.data.cache import Piece, cached_pieces
 from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.crops import Crops, visit_spots
@@ -22,6 +24,8 @@ from gauss_jax.segmentation.data.remix import remixed_clouds
 from gauss_jax.segmentation.model import SegmentationNetwork, end_to_end
 from gauss_jax.segmentation.scoring import confusion_matrix, scores
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype, random_stream
+
+log = logging.getLogger(__name__)
 
 VALIDATION_CROPS = 16
 VALIDATION_CLOUDS = 32
@@ -43,11 +47,12 @@ def _classes(pieces: list[Piece], fixed: list[int], name: str) -> tuple[np.ndarr
 def build_task(config: ConfigDict) -> Task:
     choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))
     data, batch_size = config.data, config.train.batch_size
+    for key in ("remixes", "vegetation_by_height"):
+        if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
+            raise GaussJaxError(f"data.{key} is for ASPRS codes; data.classes must hold 2 to 5")
     source = open_data(data, data.path)
-    pieces = cached_pieces(source.training + remixed_clouds(source.training, data.remixes), data)
+    pieces = cached_pieces(source.training + remixed_clouds(source.training, data), data)
     codes, shares = _classes(pieces, source.codes, data.path or source.name)
-    if data.vegetation_by_height and not {*codes} >= {2, 3, 4, 5}:
-        raise GaussJaxError("data.vegetation_by_height needs ASPRS codes, with 2 to 5 among them")
     weights = (shares + 0.02) ** -config.loss.class_weight_power
     weights = jnp.asarray(weights / (weights @ shares), jnp.float32)
     crops = Crops(config, pieces, codes)
@@ -84,6 +89,11 @@ def build_task(config: ConfigDict) -> Task:
 
     stride = -(-len(source.validation) // VALIDATION_CLOUDS)
     held_out = cached_pieces(source.validation[:: stride or 1], data)
+    if data.source == "folder" and source.validation:
+        log.info(
+            "Held out by data.validation: %s.",
+            ", ".join(c.name for c in source.validation[:8]) + ", …" * (len(source.validation) > 8),
+        )
     predict = jax.jit(model.apply)
 
     def validate(variables: Variables) -> float:

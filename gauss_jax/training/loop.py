@@ -17,9 +17,11 @@ from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.prefetch import prefetched
+from gauss_jax.training.checkpoints import saved_steps
 from gauss_jax.training.metrics import Reporter
 from gauss_jax.training.optimizer import build_optimizer
 from gauss_jax.training.pretrained import adopt_pretrained
+from gauss_jax.training.runs import checkpoint_folder
 from gauss_jax.training.step import Launcher, State, fresh_state, to_host
 from gauss_jax.training.task import Task, total_steps
 from gauss_jax.training.workdir import RunFolder, exclusive
@@ -33,14 +35,16 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
     launcher = Launcher(config, task, optimizer)
     total = total_steps(config, task)
     # Before the folder is made, so that a refused `train.init_from` leaves nothing behind.
-    state = None if workdir.exists() else _first_state(config, task, optimizer)
+    if saved_steps(checkpoint_folder(workdir, "latest")):
+        state = jax.eval_shape(lambda: fresh_state(task, optimizer, config.seed))
+    else:
+        state = _first_state(config, task, optimizer)
     with ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
         stack.enter_context(exclusive(workdir))
         folder = stack.enter_context(closing(RunFolder(workdir, config, task.data_name)))
-        like = state or jax.eval_shape(lambda: fresh_state(task, optimizer, config.seed))
-        state, progress = folder.take_latest(like) or (
-            state or _first_state(config, task, optimizer),
+        state, progress = folder.take_latest(state) or (
+            state,
             {"unlogged_losses": [], "epoch_loss": 0.0},
         )
         start = int(state.step)

@@ -19,7 +19,7 @@ from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored
 from gauss_jax.training.runs import checkpoint_folder, run_record, work_path
 from gauss_jax.training.step import State
-from gauss_jax.training.stored import flatten, unflatten_like
+from gauss_jax.training.stored import NewerFormatError, flatten, unflatten_like
 from gauss_jax.training.task import Variables
 
 
@@ -80,6 +80,8 @@ class RunFolder:
         """A damaged best checkpoint is no reason to refuse training."""
         try:
             return checkpoints.load_newest(folder, ())
+        except NewerFormatError:
+            raise
         except GaussJaxError as error:
             checkpoints.log.warning("%s", error)
             return None

@@ -3,6 +3,7 @@
 import numpy as np
 
 OTHER, GROUND, LOW, MEDIUM, HIGH, BUILDING = range(1, 7)
+VEGETATION = LOW, MEDIUM, HIGH
 NAMES = {
     OTHER: "other",
     GROUND: "ground",

@@ -15,9 +15,7 @@ def open_data(data: ConfigDict, path: str | None) -> DataSet:
     if path is None:
         if data.source == "generated":
             return generated_data()
-        raise GaussJaxError(
-            f"this config needs its {data.source} data: add --config.data.path=FOLDER"
-        )
+        raise GaussJaxError("this config needs training data: add --config.data.path=FOLDER")
     if not Path(path).exists():
         raise GaussJaxError(f"{path}: no such file or folder")
     return READERS.get(data.source, folder_data)(Path(path), data)

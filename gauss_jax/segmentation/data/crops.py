@@ -9,9 +9,12 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from gauss_jax.errors import reading
+from gauss_jax.geometry.points import turn_about_z
 from gauss_jax.io.points import UNLABELLED
 from gauss_jax.segmentation.data.cache import RUN, SAMPLES, Piece
 from gauss_jax.segmentation.data.pyramid import build_pyramid, centred, padded, point_details
+from gauss_jax.segmentation.scoring import class_numbers
 from gauss_jax.training.task import Batch, random_stream
 
 Spot = tuple[int, np.ndarray]  # A piece, and a position in it.
@@ -68,11 +71,6 @@ def random_transform(data: ConfigDict, rng: np.random.Generator) -> np.ndarray:
     return transform.astype(np.float32)
 
 
-def turn_about_z(angle: float) -> np.ndarray:
-    cos, sin = np.cos(angle), np.sin(angle)
-    return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], np.float32)
-
-
 class Crops:
     def __init__(self, config: ConfigDict, pieces: list[Piece], codes: np.ndarray) -> None:
         self._config, self._pieces, self._codes = config, pieces, codes
@@ -104,7 +102,8 @@ class Crops:
     def crop(self, spot: Spot, rng: np.random.Generator, augment: bool) -> dict[str, Any]:
         data, (index, centre) = self._config.data, spot
         piece, size = self._pieces[index], data.crop_points
-        stored = np.load(piece.path, mmap_mode="r")
+        with reading(piece.path, "a cached cloud"):
+            stored = np.load(piece.path, mmap_mode="r")
         runs = _smallest(_squared_distances(piece.run_centres, centre, data), 2 * size // RUN + 8)
         near = (runs[:, None] * RUN + np.arange(RUN)).ravel()
         near = near[near < len(stored)]
@@ -124,10 +123,3 @@ class Crops:
             "details": padded(point_details(offsets, attributes, data.grid), size),
             "classes": padded(class_numbers(rows["labels"][sample], self._codes), size, UNLABELLED),
         }
-
-
-def class_numbers(labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Each label's position among `codes`, or UNLABELLED."""
-    order = np.argsort(codes)
-    numbers = order[np.searchsorted(codes, labels, sorter=order).clip(max=len(codes) - 1)]
-    return np.where(codes[numbers] == labels, numbers, UNLABELLED).astype(np.int32)

@@ -5,15 +5,17 @@ four patches of tiles side by side, on new terrain, with objects from other tile
 """
 
 import functools
-import itertools
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 from scipy import ndimage
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.points import turn_about_z
 from gauss_jax.io.points import Points
 from gauss_jax.segmentation.data.asprs import (
     BUILDING,
@@ -25,14 +27,12 @@ from gauss_jax.segmentation.data.asprs import (
     is_vegetation,
     vegetation_class,
 )
-from gauss_jax.segmentation.data.crops import turn_about_z
-from gauss_jax.segmentation.data.sources import Cloud
+from gauss_jax.segmentation.data.sources import Cloud, without_ignored
 from gauss_jax.segmentation.data.terrain import Surface, surface_through
 from gauss_jax.training.task import random_stream
 
 DENSE, DENSEST = 5, 40  # Points/m². Objects are only cut from dense tiles.
-TILE_POINTS = 300_000  # Of a larger file, only the middle is used.
-TILES_PER_SCENE = 12
+MOST_TILES, TILE_POINTS = 32, 300_000  # Held in memory: of a larger file, one square.
 OBJECTS = {BUILDING: 14, OTHER: 40, LOW: 20, MEDIUM: 30, HIGH: 20}  # At most, in a scene.
 # z is above smoothed terrain, which keeps kerbs and ditches; height is above the very ground.
 _ROW = np.dtype(
@@ -46,18 +46,24 @@ class Tile(NamedTuple):
     appeal: float  # High if most points are labelled, and many of them are not ground.
 
 
-def remixed_clouds(clouds: list[Cloud], count: int) -> list[Cloud]:
-    tile = functools.lru_cache(2 * TILES_PER_SCENE)(_read_tile)
+def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
+    if data.remixes and data.attributes == "rgb":
+        raise GaussJaxError("remixed scenes have no colours; set data.remixes=0")
+    chosen = np.sort(random_stream(0, "tiles").permutation(len(clouds))[:MOST_TILES])
+    clouds, lock = [clouds[index] for index in chosen], threading.Lock()
+    read_tiles = functools.cache(lambda: [*filter(None, map(_read_tile, clouds))])
 
     def read(index: int) -> Iterator[Points]:
-        rng = random_stream(0, "remix", index)
-        tiles = filter(None, (tile(clouds[k]) for k in rng.permutation(len(clouds))))
-        if not (chosen := list(itertools.islice(tiles, TILES_PER_SCENE))):
+        with lock:
+            tiles = read_tiles()
+        if not tiles:
             raise GaussJaxError("data.remixes needs tiles with ground, class 2; or set it to 0")
-        yield remix(chosen, rng)
+        rng = random_stream(0, "remix", index)
+        yield without_ignored(remix([tiles[k] for k in rng.permutation(len(tiles))], rng), data, "")
 
-    files = (*(file for cloud in clouds for file in cloud.files), Path(__file__))  # Key the cache.
-    return [Cloud(f"remix {k}", files, functools.partial(read, k)) for k in range(count)]
+    code = [Path(__file__).with_name(name) for name in ("remix.py", "asprs.py", "terrain.py")]
+    files = (*(file for cloud in clouds for file in cloud.files), *code)  # These key the cache.
+    return [Cloud(f"remix {k}", files, functools.partial(read, k)) for k in range(data.remixes)]
 
 
 def _read_tile(cloud: Cloud) -> Tile | None:
@@ -94,10 +100,10 @@ def _is_standing(rows: np.ndarray) -> np.ndarray:
 
 
 def _ground(rows: np.ndarray, pixel: float, smoothing: float) -> Surface:
-    ground = rows[rows["label"] == GROUND]
-    if not len(ground):
-        return lambda xy: np.zeros(len(xy))
-    return surface_through(ground["xy"], ground["z"], pixel, smoothing)
+    points = np.column_stack([rows["xy"], rows["z"]])[rows["label"] == GROUND]
+    xy = points[:, :2] if len(points) else rows["xy"]
+    surface = surface_through([points], xy.min(0), xy.max(0), pixel, smoothing)
+    return surface or (lambda xy: np.zeros(len(xy)))
 
 
 def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from gauss_jax.io.points import Points
-
-OTHER, GROUND, LOW_VEGETATION, HIGH_VEGETATION, BUILDING = 1, 2, 3, 5, 6
+from gauss_jax.segmentation.data.asprs import BUILDING, GROUND, HIGH, LOW, OTHER
 
 
 def generate_scene(rng: np.random.Generator, side: float = 60.0, density: float = 10.0) -> Points:
@@ -32,8 +31,8 @@ def generate_scene(rng: np.random.Generator, side: float = 60.0, density: float 
     for rows, local in footprints(30, (2.0, 0.85), 1.15):
         z[rows], labels[rows] = ground[rows] + 1.5 - 0.6 * (np.abs(local[:, 0]) > 0.55), OTHER
     for code, per_hectare, low, high in (
-        (HIGH_VEGETATION, 50, 5, 16),
-        (LOW_VEGETATION, 40, 0.4, 0.6),
+        (HIGH, 50, 5, 16),
+        (LOW, 40, 0.4, 0.6),
     ):
         for rows, local in footprints(per_hectare, (2, 2), 2.0):
             dome = np.sqrt(np.maximum(1 - np.square(local).sum(1), 0))

@@ -1,5 +1,6 @@
 """What a data set is, and two that need no download: a folder of files, and generated scenes."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from gauss_jax.io.points import LAS_SUFFIXES, UNLABELLED, Points, read_points
 from gauss_jax.io.shapes import files_in
 from gauss_jax.segmentation.data.scenes import generate_scene
 from gauss_jax.training.task import random_stream
+
+log = logging.getLogger(__name__)
 
 
 class Cloud(NamedTuple):
@@ -46,15 +49,29 @@ def hold_out(clouds: list[Cloud], validation: str) -> tuple[list[Cloud], list[Cl
     return [c for c in clouds if c.name not in names], [c for c in clouds if c.name in names]
 
 
+def without_ignored(points: Points, data: ConfigDict, name: str) -> Points:
+    rules = [str(rule).rpartition(":") for rule in data.ignore]
+    ignored = [int(code) for stem, _, code in rules if stem in ("", name)]
+    labels = np.asarray(points.labels)
+    return points._replace(labels=np.where(np.isin(labels, ignored), UNLABELLED, labels))
+
+
 def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list[Cloud]:
     def read(file: Path) -> Iterator[Points]:
-        rules = [str(rule).rpartition(":") for rule in data.ignore]
-        ignored = [int(code) for stem, _, code in rules if stem in ("", file.stem)]
+        reserved = total = 0
         for points in read_points(file, codes=codes):
             if points.labels is None:
                 raise GaussJaxError(f"{file}: has no 'label', 'class' or 'classification' property")
-            yield points._replace(
-                labels=np.where(np.isin(points.labels, ignored), UNLABELLED, points.labels)
+            if points.is_noise is not None:
+                reserved += int(np.sum(points.is_noise | (points.labels == UNLABELLED)))
+            total += len(points.xyz)
+            yield without_ignored(points, data, file.stem)
+        if reserved > 0.05 * total:
+            log.warning(
+                "%s: %.0f%% of its points are left out: LAS reserves code 0 for unlabelled, and "
+                "7 and 18 for noise. To learn those codes, list all of yours in data.classes.",
+                file,
+                100 * reserved / total,
             )
 
     files = files_in(path, (*LAS_SUFFIXES, ".ply")) if path.is_dir() else [path]

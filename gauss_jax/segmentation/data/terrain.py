@@ -21,13 +21,21 @@ def _sampled(raster: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return ndimage.map_coordinates(raster, pixels, order=1, mode="nearest")
 
 
-def surface_through(xy: np.ndarray, z: np.ndarray, pixel: float, smoothing: float = 0) -> Surface:
-    """The mean height of the points in each pixel, carried on across gaps."""
-    low = np.array([axis.min() for axis in xy.T])
-    cells = ((xy - low) // pixel).astype(int).T
-    totals, counts = np.zeros((2, *cells.max(1) + 1))
-    np.add.at(totals, tuple(cells), z.astype(float))
-    np.add.at(counts, tuple(cells), 1.0)
+def surface_through(
+    chunks: Iterable[np.ndarray],
+    low: np.ndarray,
+    high: np.ndarray,
+    pixel: float,
+    smoothing: float = 0,
+) -> Surface | None:
+    """The mean height of the points in each pixel, carried on across gaps. None without points."""
+    totals, counts = np.zeros((2, *((high - low) // pixel).astype(int) + 1))
+    for points in chunks:
+        cells = tuple(((points[:, :2] - low) // pixel).astype(int).T)
+        np.add.at(totals, cells, points[:, 2].astype(float))
+        np.add.at(counts, cells, 1.0)
+    if not counts.any():
+        return None
     raster = ndimage.gaussian_filter(_filled(totals / counts.clip(1), counts == 0), smoothing)
     return lambda xy: _sampled(raster, (xy - low).T / pixel - 0.5)
 
