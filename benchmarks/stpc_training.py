@@ -2,7 +2,7 @@
 
     python -m benchmarks.stpc_training [--paper]
 
-Both sides prepare the next batch on a thread while they compute. The scenes are generated.
+Both sides prepare the next batch on a thread while they compute. The tile is generated.
 """
 
 import argparse
@@ -17,8 +17,9 @@ from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
 
 MODULE = "benchmarks.stpc_training"
 AERIAL_TARGET = 0.5  # Seconds a step, and twice the baseline's speed.
-GENERATED = ("data.source=generated", "data.attributes=returns", "data.steps_per_epoch=100")
-GENERATED += ("data.remixes=0", "data.vegetation_by_height=False")
+# One generated tile serves every config, on a grid that fills its crops.
+ON_A_TILE = ("data.source=folder", "data.grid=0.4", "data.attributes=returns", "data.remixes=0")
+ON_A_TILE += ("data.steps_per_epoch=100", "data.centring=xyz")
 
 
 def time_jax(name: str, overrides: list[str], repeats: int) -> list[float]:
@@ -87,8 +88,10 @@ def main() -> None:
     ]
     rows = []
     with tempfile.TemporaryDirectory() as cache:
+        (tile,), _ = in_fresh_process("benchmarks.user_paths", "made", "write_tile", cache, 400_000)
+        settings = [*ON_A_TILE, f"data.path={tile}", f"data.cache={cache}"]
         for name in names:
-            arguments = name, [*GENERATED, f"data.cache={cache}"], 12 if name == "aerial" else 2
+            arguments = name, settings, 12 if name == "aerial" else 2
             (step, batch), peak = in_fresh_process(MODULE, "time_jax", *arguments)
             theirs, their_peak = in_fresh_process(MODULE, "time_torch", *arguments)
             rows.append([name, step, batch, peak, theirs, their_peak, theirs / step])
