@@ -63,6 +63,14 @@ def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> 
     return np.median(rounds[1:], axis=0).tolist()
 
 
+def step_ratios(pairs: int) -> list[float]:
+    """The steps of `0gh600` and of learnt σ over that of `4gh600`, timed in turns."""
+    names = "4gh600", "0gh600", "4gh600.lis"
+    steps = [jax_step(name, f"train.batch_size={2 * pairs}")[0] for name in names]
+    base, *others = np.median([[seconds(step, 1, 0) for step in steps] for _ in range(7)][1:], 0)
+    return [other / base for other in others]
+
+
 def time_torch(name: str, precision: str, pairs: int, compiled: bool = False) -> list[float]:
     import torch
 
@@ -122,6 +130,9 @@ def main() -> None:
             )
     headers = ["config", "precision", "forward s", "step s", "PyTorch", "forward s", "step s"]
     print(tabulate(rows, [*headers, "forward ×", "step ×"], "github", floatfmt=".3g"))
+    if not args.only:
+        (plain, learnt), _ = in_fresh_process(MODULE, "step_ratios", args.pairs)
+        print(f"Steps beside 4gh600's: 0gh600 {plain:.2f}×, learnt σ {learnt:.2f}× (target 1.4×)")
     if args.memory:
         for function, *extra in (("time_jax", True), ("time_torch",)):
             one, three = (
