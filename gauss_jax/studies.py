@@ -156,7 +156,9 @@ def sweep(args: argparse.Namespace) -> Report:
     rows += [
         {"variant": f"{k} (published)", measure: v} for k, v in PUBLISHED.get(name, {}).items()
     ]
-    text = f"Trained on {record['trained_on']}; ± is half the range over {args.seeds} seed(s)."
+    data = "the other areas" if name == "folds" else record["trained_on"]
+    text = f"Trained on {data}; ± is half the range over {args.seeds} seed(s)."
+    text += " Published rows are for the paper's own data." * (name in PUBLISHED)
     return Report(
         f"{text}\n\n{table(rows)}",
         {"rows": rows, "seeds": runs},
