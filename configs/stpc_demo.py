@@ -1,4 +1,4 @@
-"""STPC on generated scenes: about three minutes on 2 cores, with no download.
+"""STPC on generated scenes: about two minutes on 2 cores, with no download.
 
 python train.py --config=configs/stpc_demo.py
 

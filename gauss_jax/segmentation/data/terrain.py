@@ -41,8 +41,8 @@ def surface_through(
 
 
 def terrain_trend(chunks: Callable[[], Iterable[np.ndarray]], cell: int) -> Surface:
-    """A smooth surface along the lowest points, in ticks. Less this, a hillside looks to the
-    network like the plain beside it."""
+    """A smooth surface along the lowest points, in ticks. With it subtracted, a hillside looks
+    to the network like the plain beside it."""
     pixel = PIXEL_CELLS * cell
     bounds = np.array([[(axis.min(), axis.max()) for axis in c["ticks"].T[:2]] for c in chunks()])
     low = bounds[..., 0].min(0)
