@@ -85,7 +85,7 @@ class Writer:
     def save(self, step: int, parts: Parts, record: dict[str, Any]) -> None:
         checksums = {name: checksum(arrays) for name, arrays in parts.items()}
         record = {"format_version": FORMAT_VERSION, **record, "checksums": checksums}
-        self._guarded(self._checkpointer.wait)
+        self.wait()
         self._check_room(parts)
         self._guarded(
             lambda: self._checkpointer.save_checkpointables_async(
@@ -93,8 +93,11 @@ class Writer:
             )
         )
 
-    def close(self) -> None:
+    def wait(self) -> None:
         self._guarded(self._checkpointer.wait)
+
+    def close(self) -> None:
+        self.wait()
         self._checkpointer.close()
 
     def _check_room(self, parts: Parts) -> None:

@@ -119,6 +119,9 @@ class RunFolder:
             self._last_saved[kind] = step
             weights, optimizer = flatten(state.variables), flatten((state.optimizer, state.step))
             record = run_record(self._config, step, self._data_name) | notes
+            # One save at a time: across processes, Orbax gives concurrent ones the same barrier.
+            for writer in self._writers.values():
+                writer.wait()
             self._writers[kind].save(step, {"weights": weights, "optimizer": optimizer}, record)
 
     def close(self) -> None:
