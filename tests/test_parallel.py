@@ -6,6 +6,7 @@ import pytest
 
 from gauss_jax import tasks
 from gauss_jax.training.optimizer import build_optimizer
+from gauss_jax.training.runs import open_run
 from gauss_jax.training.step import Launcher, fresh_state
 from tests.helpers import finish, start_training, start_two_processes, stored_arrays, tiny_config
 
@@ -58,3 +59,12 @@ def test_the_step_lowers_for_accelerators(name, backend, platform, monkeypatch):
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "bf16" in program
     assert "lapack" not in program
+
+
+@pytest.mark.xdist_group("parallel")
+def test_two_processes_save_all_kinds_of_checkpoint_in_the_same_steps(tmp_path):
+    often = "--config.train.checkpoint_every=1", "--config.train.validate_every=1"
+    for process in start_two_processes("pair", tmp_path, "--config.train.steps=24", *often):
+        finish(process)
+    assert open_run(tmp_path).step == 24
+    assert open_run(tmp_path, "best").step % 4 == 0
