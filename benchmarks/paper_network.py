@@ -13,10 +13,8 @@ from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
 
 MODULE = "benchmarks.paper_network"
 FORWARD_GFLOP, STEP_GFLOP = 100, 300  # Of 4gh600, for one pair.
-FORWARD_TARGET, STEP_TARGET = (
-    0.95,
-    0.80,
-)  # Shares of the float32 matmul rate, at the best precision.
+# Shares of the float32 matmul rate, at the best precision.
+FORWARD_TARGET, STEP_TARGET = 0.95, 0.80
 CASES = (
     ("4gh600", "float32"),
     ("4gh600", "bfloat16"),

@@ -100,7 +100,8 @@ def step_seconds(name: str, size: int) -> list[float]:
 
 
 def steps(folder: Path) -> Iterator[Row]:
-    for name, sizes in (("demo", (2, 16, 160)), ("stpc_demo", (1, 4, 40)), ("human", (1, 8, 80))):
+    cases = {"demo": (2, 16, 160), "stpc_demo": (1, 4, 40), "human": (1, 8, 80), "4gh600": (24,)}
+    for name, sizes in cases.items():
         for size in sizes:
             (step, batch), peak = in_fresh_process(MODULE, "step_seconds", name, size)
             remark = f"preparing the batch takes {batch:.3f} s, {batch / step:.0%}; target 10%"
@@ -133,9 +134,8 @@ def train(folder: Path) -> Iterator[Row]:
         run = folder / name
         yield _train(name, run, count, "cold")
         yield _train(name, folder / f"{name}_again", count, "cached")
-        for limit, state in ((1, "cold"), (2, "cached"), (20, "cached"))[
-            : 2 + (name != "stpc_demo")
-        ]:
+        for limit in (1, 2) if name == "stpc_demo" else (1, 2, 20):  # It has two test scenes.
+            state = "cold" if limit == 1 else "cached"
             measured = _command("evaluate", "--workdir", run, f"--limit={limit}")
             yield f"evaluate {name}, {limit} pairs or clouds, {state}", *measured, ""
         (pause, rest, load), peak = in_fresh_process(

@@ -26,15 +26,6 @@ Variants = dict[str, dict[str, Any]]
 
 def _variants(sweep: str, config: Any) -> Variants:
     """By name, the settings that each variant changes."""
-    choose(
-        "the sweep", sweep, ("layers", "gaussians", "atoms", "aggregation", "dictionary", "folds")
-    )
-    task = "pair_matching" if sweep in ("layers", "gaussians") else "segmentation"
-    if config.task != task:
-        raise GaussJaxError(f"the '{sweep}' sweep needs a {task} config")
-    if sweep == "layers":
-        single = {f"layer{i}": {"model.gaussian_layers": (i,)} for i in range(config.model.layers)}
-        return single | {"all": {}}
     sweeps: dict[str, Variants] = {
         "gaussians": {
             "none": {"model.sigmas": ()},
@@ -52,6 +43,13 @@ def _variants(sweep: str, config: Any) -> Variants:
         },
         "folds": {f"area{area}": {"data.test_area": area} for area in range(1, 7)},
     }
+    choose("the sweep", sweep, ("layers", *sweeps))
+    task = "pair_matching" if sweep in ("layers", "gaussians") else "segmentation"
+    if config.task != task:
+        raise GaussJaxError(f"the '{sweep}' sweep needs a {task} config")
+    if sweep == "layers":
+        single = {f"layer{i}": {"model.gaussian_layers": (i,)} for i in range(config.model.layers)}
+        return single | {"all": {}}
     return sweeps[sweep]
 
 
