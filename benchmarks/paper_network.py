@@ -41,7 +41,7 @@ def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> 
     import jax
 
     from gauss_jax import load_config
-    from gauss_jax.matching.pair_model import PairTransformer
+    from gauss_jax.matching.paper.model import PairTransformer
 
     settings = [f"train.batch_size={2 * pairs}"]  # With the trainer's own micro-batching.
     step, batch = jax_step(name, f"train.precision={precision}", *settings)

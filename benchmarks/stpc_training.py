@@ -34,7 +34,7 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
     from benchmarks import torch_stpc
     from gauss_jax import runtime, tasks
     from gauss_jax.prefetch import prefetched
-    from gauss_jax.segmentation.model import SegmentationNetwork, end_to_end
+    from gauss_jax.segmentation.paper.model import SegmentationNetwork, end_to_end
 
     runtime.cache_compilations()
     config = tasks.load_config(name, *(f"--config.{override}" for override in overrides))

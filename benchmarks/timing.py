@@ -55,7 +55,7 @@ def jax_step(
     import jax
 
     from gauss_jax import runtime, tasks
-    from gauss_jax.prefetch import prefetched
+    from gauss_jax.training.loading import load_batches
     from gauss_jax.training.optimizer import build_optimizer
     from gauss_jax.training.step import Launcher, fresh_state, to_host
 
@@ -66,8 +66,9 @@ def jax_step(
     optimizer = build_optimizer(config, task)
     launcher = Launcher(config, task, optimizer)
     state = launcher.place_state(to_host(jax.jit(lambda: fresh_state(task, optimizer, 0))()))
-    batches: Any = prefetched(
-        lambda step: launcher.place_batch(task.batch(step)), itertools.count()
+    batches: Any = map(
+        launcher.place_batch,
+        load_batches(task.batch, itertools.count(), launcher.own_examples, config.train.workers),
     )
     if not fresh_batches:
         batches = itertools.repeat(launcher.place_batch(task.batch(0)))

@@ -80,7 +80,7 @@ def huge(folder: Path) -> Iterator[Row]:
 
 def subsampling_seconds(tile: str) -> float:
     from gauss_jax import tasks
-    from gauss_jax.segmentation.data.cache import cached_pieces
+    from gauss_jax.segmentation.batches.cache import cached_pieces
     from gauss_jax.segmentation.data.catalogue import open_data
 
     settings = tasks.load_config("stpc_custom").data
@@ -149,7 +149,7 @@ def remap_seconds(points: int) -> float:
     import jax
 
     from gauss_jax import tasks
-    from gauss_jax.matching.pair_inference import PairNetwork
+    from gauss_jax.matching.paper.network import PairNetwork
 
     config = tasks.load_config("4gh600")
     network = PairNetwork(

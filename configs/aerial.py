@@ -1,16 +1,14 @@
-"""The shipped model for airborne LiDAR; see docs/model-aerial.md.
+"""The shipped airborne network, in a shorter run on your own tiles with ASPRS codes.
 
-python train.py --config=configs/aerial.py --config.data.path=FOLDER
+    python train.py --config=configs/aerial.py --config.data.path=FOLDER
+
+Add --config.train.init_from=aerial to fine-tune the shipped weights, which aerial.shipped.py made.
 """
 
 from ml_collections import ConfigDict
 
-from gauss_jax.segmentation.config import airborne_config
+from gauss_jax.segmentation.config import aerial_config
 
 
 def get_config() -> ConfigDict:
-    config = airborne_config()
-    config.data.update(classes=(1, 2, 3, 4, 5, 6), groups=((3, 4, 5),), thinning=(12.0, 4.0, 1.0))
-    config.data.update(remixes=48, slope=0.3, vegetation_by_height=True)
-    config.data.ignore = ("st_barth:1",)  # In that tile, class 1 covers much of the ground.
-    return config
+    return aerial_config()

@@ -8,10 +8,10 @@ from gauss_jax.errors import GaussJaxError
 __version__ = "0.2.0"
 
 _HOMES = {
-    "match": "gauss_jax.matching.inference",
-    "match_many": "gauss_jax.matching.inference",
+    "match": "gauss_jax.matching.api",
+    "match_many": "gauss_jax.matching.api",
     "Match": "gauss_jax.matching.result",
-    "segment": "gauss_jax.segmentation.inference",
+    "segment": "gauss_jax.segmentation.api",
     "load": "gauss_jax.tasks",
     "load_config": "gauss_jax.tasks",
     "train": "gauss_jax.tasks",

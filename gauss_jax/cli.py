@@ -15,7 +15,7 @@ log = logging.getLogger("gauss_jax")
 
 
 def _train(args: argparse.Namespace) -> None:
-    runtime.keep_freed_memory()
+    runtime.keep_freed_memory()  # Before JAX starts its threads.
     _join_processes(args)
     config = tasks.load_config(args.config, *args.overrides)
     tasks.train(config, args.workdir or Path("runs") / tasks.config_file(args.config).stem)
@@ -63,7 +63,7 @@ def _segment(args: argparse.Namespace) -> None:
 
 
 def _import_torch(args: argparse.Namespace) -> None:
-    from gauss_jax.matching.torch_import import import_state_dict
+    from gauss_jax.matching.paper.torch_import import import_state_dict
     from gauss_jax.training.workdir import create_run
 
     config, variables = import_state_dict(args.file)

@@ -1,20 +1,31 @@
 """Prepare inputs on threads while the device works."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
-import jax
+from gauss_jax.runtime import usable_cores
 
 
-def prefetched(make: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any, None, None]:
-    """Yields `make(item)` in order. When the device is the CPU, it keeps most of the cores."""
-    cores = os.cpu_count() or 1
-    workers = max(1, cores // 4) if jax.default_backend() == "cpu" else min(cores, 16)
+def spare_cores() -> int:
+    """When the device is the CPU, it keeps most of the cores."""
+    import jax
+
+    cores = usable_cores()
+    return max(1, cores // 4) if jax.default_backend() == "cpu" else min(cores, 16)
+
+
+def prefetched(
+    make: Callable[[Any], Any],
+    items: Iterable[Any],
+    workers: int | None = None,
+    executor: Callable[[int], Executor] = ThreadPoolExecutor,
+) -> Generator[Any, None, None]:
+    """Yields `make(item)` in order."""
+    workers = workers or spare_cores()
     ahead: deque[Future[Any]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    with executor(workers) as pool:
         for item in items:
             ahead.append(pool.submit(make, item))
             if len(ahead) > workers + 1:

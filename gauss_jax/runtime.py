@@ -1,4 +1,4 @@
-"""Process-wide set-up for the commands. Importing the library changes none of this."""
+"""Process-wide set-up for commands and training. Importing the library changes none of this."""
 
 import ctypes
 import os
@@ -6,6 +6,11 @@ import platform
 from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
+
+def usable_cores() -> int:
+    """The job's own, which a scheduler may have limited, rather than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cache_folder() -> Path:
@@ -28,7 +33,7 @@ def keep_freed_memory() -> None:
 
     Keeping it takes a single arena, whose lock would stall a machine with many busy threads.
     """
-    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= 4:
+    if platform.libc_ver()[0] == "glibc" and usable_cores() <= 4:
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             mallopt(option, value)

@@ -4,6 +4,7 @@ import argparse
 import json
 from collections import defaultdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from gauss_jax import tasks
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.io.output import staged_folder
 from gauss_jax.layers.stpc import AGGREGATIONS
-from gauss_jax.matching.published import LAYER_ABLATION
-from gauss_jax.segmentation.scoring import scores
+from gauss_jax.matching.evaluation.published import LAYER_ABLATION
+from gauss_jax.segmentation.evaluation.scoring import scores
 from gauss_jax.training.checkpoints import saved_steps
 from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.runs import checkpoint_folder, open_run, work_path
@@ -193,7 +194,7 @@ def run_study(args: argparse.Namespace) -> Report:
         if len(args.runs) > 1:
             raise GaussJaxError(f"the '{args.study}' study takes one run")
         run = open_run(args.runs[0], args.checkpoint)
-        study = getattr(tasks.task_module(run.config, "studies"), args.study, None)
+        study = resolve_name(tasks.task_parts(run).studies).get(args.study)
         if study is None:
             raise GaussJaxError(f"{run.name}: the '{args.study}' study is for the other task")
         reports = study(run, args.data, args.limit, args.point)

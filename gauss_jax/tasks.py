@@ -4,24 +4,58 @@ import importlib
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gauss_jax import runtime
 from gauss_jax.errors import GaussJaxError, choose, first_line, writing
 from gauss_jax.io.output import staged_folder
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
+    from gauss_jax.training.runs import Run
     from gauss_jax.training.task import Task
     from gauss_jax.viz.report import Report
 
 log = logging.getLogger(__name__)
 
+# The module whose `build_task(config)` gives each task to the trainer.
 TASK_MODULES = {
-    "pair_matching": "gauss_jax.matching.pair_task",
-    "template_matching": "gauss_jax.matching.template_task",
+    "pair_matching": "gauss_jax.matching.paper.task",
+    "template_matching": "gauss_jax.matching.template.task",
     "segmentation": "gauss_jax.segmentation.task",
 }
+
+
+class TaskParts(NamedTuple):
+    """What uses a task's trained runs, each as "module:name"."""
+
+    load: str  # From a run to a model.
+    evaluate: str  # From (model, run, data, limit, out) to a report.
+    studies: str  # A dict of functions, from (run, data, limit, point) to reports by name.
+
+
+_MATCHING = TaskParts(
+    load="gauss_jax.matching.api:load_model",
+    evaluate="gauss_jax.matching.evaluation.report:evaluate",
+    studies="gauss_jax.matching.studies:STUDIES",
+)
+TASK_PARTS = {
+    "pair_matching": _MATCHING,
+    "template_matching": _MATCHING,
+    "segmentation": TaskParts(
+        load="gauss_jax.segmentation.segmenter:load_model",
+        evaluate="gauss_jax.segmentation.evaluation.report:evaluate",
+        studies="gauss_jax.segmentation.studies:STUDIES",
+    ),
+}
+
+
+def task_parts(run: "Run") -> TaskParts:
+    if run.config.task not in TASK_PARTS:
+        raise GaussJaxError(f"{run.name}: its task {run.config.task!r} is not in tasks.TASK_PARTS")
+    return TASK_PARTS[run.config.task]
 
 
 def built_in_configs() -> dict[str, Path]:
@@ -78,6 +112,7 @@ def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
     from gauss_jax.training import loop
     from gauss_jax.training.runs import work_path
 
+    runtime.keep_freed_memory()
     task = build_task(config)
     with writing(workdir):
         loop.train(config, task, work_path(workdir))
@@ -92,7 +127,7 @@ def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
     from gauss_jax.training.runs import open_run
 
     run = open_run(source, checkpoint)
-    return task_module(run.config, "inference").load_model(run)
+    return resolve_name(task_parts(run).load)(run)
 
 
 def evaluate(
@@ -109,14 +144,12 @@ def evaluate(
     is_folder = source not in SHIPPED and Path(source).is_dir()
     out = out or (Path(source) if is_folder else Path("runs") / f"{run.name}-evaluation")
     with staged_folder(Path(out)) as scratch:
-        report = task_module(run.config, "evaluation").evaluate(run, data, limit, scratch)
+        parts = task_parts(run)
+        report = resolve_name(parts.evaluate)(
+            resolve_name(parts.load)(run), run, data, limit, scratch
+        )
         report.save(
             scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}")
         )
     log.info("The table, JSON and pictures are in %s.", out)
     return report
-
-
-def task_module(config: "ConfigDict", name: str) -> Any:
-    """The module of this name in the package of the config's task."""
-    return importlib.import_module(f"{TASK_MODULES[config.task].rpartition('.')[0]}.{name}")

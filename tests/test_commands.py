@@ -28,8 +28,11 @@ def test_help_loads_no_heavy_library():
     assert not {"jax", "numpy", "matplotlib", "laspy"} & set(loaded)
 
 
-@pytest.mark.parametrize("name", ["pair", "template", "stpc"])
-@pytest.mark.parametrize("stored_runs", range(1, FORMAT_VERSION + 1), indirect=True)
+STORED = [(name, v) for name in ("pair", "template", "stpc") for v in range(1, FORMAT_VERSION + 1)]
+STORED += [("aerial", version) for version in range(3, FORMAT_VERSION + 1)]
+
+
+@pytest.mark.parametrize(("name", "stored_runs"), STORED, indirect=["stored_runs"])
 def test_runs_stored_in_any_format_give_the_same_outputs_and_resume(name, stored_runs):
     np.testing.assert_allclose(
         outputs(stored_runs / name), np.load(stored_runs / f"{name}.npy"), atol=2e-3

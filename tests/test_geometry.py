@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
+from gauss_jax.bodies.body import load_body
 from gauss_jax.geometry.local_affine import fit_local_affine, neighbour_matrix
 from gauss_jax.geometry.points import centre_by_density
 from gauss_jax.geometry.shape import Shape
@@ -15,8 +16,7 @@ from gauss_jax.geometry.surface import (
     outward_faces,
     sample_surface,
 )
-from gauss_jax.matching.data.body import load_body
-from gauss_jax.matching.scoring import Ruler
+from gauss_jax.matching.evaluation.scoring import Ruler
 
 GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
 

@@ -11,6 +11,7 @@ from gauss_jax import GaussJaxError
 from gauss_jax.layers import neighbours, rope, stpc
 from gauss_jax.layers.batch_norm import MaskedBatchNorm
 from gauss_jax.layers.gaussian import gaussian_kernel, local_moments
+from gauss_jax.layers.kernels import neighbours as neighbour_kernels
 from gauss_jax.layers.layer_norm import LayerNorm
 from gauss_jax.layers.linear import Linear
 from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
@@ -28,7 +29,7 @@ def stpc_inputs(rng, atoms=25):
 
 @pytest.mark.parametrize(("sharpness", "block"), [(1.0, 1024), (8.0, 5)])
 def test_stpc_equals_a_loop_over_the_equations(sharpness, block, monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_POINTS", block)
+    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
     layer, inputs = STPC(7, sharpness, threshold=0.02), stpc_inputs(np.random.default_rng(0))
     variables = jax.jit(layer.init)(KEY, *inputs)
     expected = looped_stpc(variables["params"], *inputs, sharpness, 0.02)
@@ -51,7 +52,7 @@ def assert_same_values_and_gradients(ours, theirs, *inputs, tolerance=1e-5):
 @pytest.mark.parametrize(("backend", "block"), [("cpu", 1024), ("cpu", 5), ("gpu", 1024)])
 def test_stpc_gradients_equal_those_of_the_plain_equations(backend, block, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(neighbours, "BLOCK_POINTS", block)
+    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
     layer, inputs = STPC(7, 8.0, threshold=0.02), stpc_inputs(np.random.default_rng(0))
     points, features, members, atoms = inputs
 
@@ -75,7 +76,7 @@ def test_stpc_gradients_equal_those_of_the_plain_equations(backend, block, monke
 
 
 def test_bfloat16_gradients_survive_a_sum_over_many_blocks(monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_POINTS", 2)
+    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", 2)
     *arrays, atoms = stpc_inputs(np.random.default_rng(0), atoms=4)
     inputs = *(np.tile(array, (200, 1)) for array in arrays), atoms
     variables = jax.jit(STPC(7).init)(KEY, *inputs)

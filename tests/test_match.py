@@ -14,7 +14,7 @@ from gauss_jax.geometry.surface import sample_surface, vertex_normals
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import generated_members
-from gauss_jax.matching.scoring import Ruler
+from gauss_jax.matching.evaluation.scoring import Ruler
 from tests.helpers import command, refusal
 from tools.make_creatures import creature
 

@@ -6,21 +6,21 @@ from scipy.spatial.transform import Rotation
 
 import gauss_jax
 from gauss_jax import GaussJaxError, tasks
+from gauss_jax.bodies.body import joint_transforms, load_body, skin
 from gauss_jax.geometry.points import centre_by_density
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.ply import write_ply
-from gauss_jax.matching.data.body import joint_transforms, load_body, skin
 from gauss_jax.matching.data.collection import generated_members, read_collection
-from gauss_jax.matching.data.families import folder_family
-from gauss_jax.matching.data.pairs import pair_batch, shape_source
-from gauss_jax.matching.scoring import paper_pairs
-from gauss_jax.matching.template_model import principal_frame
+from gauss_jax.matching.evaluation.scoring import paper_pairs
+from gauss_jax.matching.paper.batches import pair_batches
+from gauss_jax.matching.template.families import FolderFamily
+from gauss_jax.matching.template.model import principal_frame
 from tests.helpers import ROOT, assert_identical, tiny_config
 
 
 def batch(step, *overrides):
     config = tiny_config("pair", "data.points=1000", *overrides)
-    return pair_batch(config, shape_source(config), step)
+    return pair_batches(config)(step)
 
 
 def test_a_batch_is_a_function_of_seed_and_step():
@@ -91,7 +91,7 @@ def test_vts_files_give_reordered_meshes_the_same_places(tmp_path):
         np.savetxt(tmp_path / f"corres/{index}.vts", np.argsort(order) + 1, "%d")
     for member in read_collection(tmp_path):
         np.testing.assert_array_equal(member.shape.vertices[member.marks], vertices)
-    drawn = folder_family(str(tmp_path), 32).draw(np.random.default_rng(0), 1, True)
+    drawn = FolderFamily(tiny_config("template", f"data.path={tmp_path}"))(0)
     assert np.corrcoef(drawn["points"][0, :, 1], drawn["places"][0, :, 1])[0, 1] > 0.999
     (tmp_path / "corres/1.vts").unlink()
     with pytest.raises(GaussJaxError, match=r"1.ply: has no .vts"):

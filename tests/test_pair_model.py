@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import gauss_jax
-from gauss_jax.layers import residual_attention
-from gauss_jax.matching.pair_inference import PairNetwork
-from gauss_jax.matching.pair_model import PairTransformer, pair_loss
-from gauss_jax.matching.torch_import import import_state_dict, parameter_path
+from gauss_jax.layers import head_groups
+from gauss_jax.matching.paper.model import PairTransformer, pair_loss
+from gauss_jax.matching.paper.network import PairNetwork
+from gauss_jax.matching.paper.torch_import import import_state_dict, parameter_path
 from gauss_jax.training.stored import flatten
 from tests.oracles import dense_pair_transformer
 
@@ -78,11 +78,11 @@ def test_parameter_counts_are_the_papers(name, count):
     ids=str,
 )
 def test_fast_forms_equal_the_dense_one(settings, monkeypatch):
-    monkeypatch.setattr(residual_attention, "BLOCK_ROWS", 8)
-    monkeypatch.setattr(residual_attention, "CACHE_ROWS", 1000 if settings else 0)
+    monkeypatch.setattr(head_groups, "BLOCK_ROWS", 8)
+    monkeypatch.setattr(head_groups, "CACHE_ROWS", 1000 if settings else 0)
     small = {"width": 16, "layers": 3, "heads": 3, "head_width": 8, "feed_forward_width": 24}
     small |= {"lift_widths": (8,), "sigmas": (0.2, 0.7), "learn_sigmas": True}
-    model = PairTransformer(**small | settings)
+    model = PairTransformer(**gauss_jax.load_config("4gh600").model.to_dict() | small | settings)
     x, y, direction = np.split(
         np.random.default_rng(0).normal(0, 0.3, (65, 3)).astype("f4"), [19, 32]
     )

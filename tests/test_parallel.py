@@ -8,7 +8,14 @@ from gauss_jax import tasks
 from gauss_jax.training.optimizer import build_optimizer
 from gauss_jax.training.runs import open_run
 from gauss_jax.training.step import Launcher, fresh_state
-from tests.helpers import finish, start_training, start_two_processes, stored_arrays, tiny_config
+from tests.helpers import (
+    assert_identical,
+    finish,
+    start_training,
+    start_two_processes,
+    stored_arrays,
+    tiny_config,
+)
 
 TWO_STEPS = "--config.train.steps=2"
 
@@ -37,6 +44,13 @@ def test_three_examples_on_four_devices_give_the_same_update(one_device, launche
 
 
 @pytest.mark.xdist_group("parallel")
+def test_worker_processes_give_the_identical_update(one_device, tmp_path):
+    name, expected = one_device
+    finish(start_training(name, tmp_path, TWO_STEPS, "--config.train.workers=2"))
+    assert_identical(stored_arrays(tmp_path), expected)
+
+
+@pytest.mark.xdist_group("parallel")
 def test_two_processes_resume_one_and_give_the_same_update(one_device, tmp_path):
     name, expected = one_device
     finish(start_training(name, tmp_path, "--config.train.steps=1"))
@@ -47,7 +61,7 @@ def test_two_processes_resume_one_and_give_the_same_update(one_device, tmp_path)
 
 
 @pytest.mark.parametrize(("backend", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
-@pytest.mark.parametrize("name", ["pair", "stpc", "template"])
+@pytest.mark.parametrize("name", ["pair", "stpc", "template", "aerial"])
 def test_the_step_lowers_for_accelerators(name, backend, platform, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)  # Layers choose their form by it.
     config = tiny_config(name, "train.precision=bfloat16")

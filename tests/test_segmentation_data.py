@@ -1,28 +1,30 @@
 import itertools
+from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 import gauss_jax
 from gauss_jax import GaussJaxError, tasks
 from gauss_jax.io import tables
-from gauss_jax.io.points import Points, in_chunks
-from gauss_jax.segmentation.data import regions, remix
-from gauss_jax.segmentation.data.cache import cached_pieces
+from gauss_jax.io.cloud import Points, in_chunks
+from gauss_jax.segmentation.batches.cache import cached_pieces
+from gauss_jax.segmentation.batches.crops import Crops, visit_spots
+from gauss_jax.segmentation.classes import Targets, class_sets, interpreted
 from gauss_jax.segmentation.data.catalogue import open_data
-from gauss_jax.segmentation.data.crops import Crops, visit_spots
-from gauss_jax.segmentation.data.grid import subsample
-from gauss_jax.segmentation.data.pyramid import build_pyramid
-from gauss_jax.segmentation.data.remix import remixed_clouds
-from gauss_jax.segmentation.data.sources import Cloud
-from gauss_jax.segmentation.scoring import confusion_matrix, scores, three_class_miou
-from gauss_jax.segmentation.windows import cover
+from gauss_jax.segmentation.evaluation.ground import terrain_error
+from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
+from gauss_jax.segmentation.loss import crop_losses, label_weights
+from gauss_jax.segmentation.tiling import regions
+from gauss_jax.segmentation.tiling.grid import cell_features, subsample
+from gauss_jax.segmentation.tiling.pyramid import build_pyramid
+from gauss_jax.segmentation.tiling.windows import cover
 from tests.helpers import command, tiny, tiny_config
 
 GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
@@ -54,7 +56,7 @@ def test_heights_see_a_roof_and_not_the_slope_under_it():
         [Points(np.column_stack([xy, 0.3 * xy[:, 0] + 12 * is_roof]))], data, ""
     ) as split:
         grid = subsample(split.parts[0].chunks, data)
-    metres = np.expm1(2 * grid.features[:, -3]) / 4
+    metres = np.expm1(2 * cell_features(grid, data)[:, -3]) / 4
     from_centre = np.abs(grid.points[:, :2] - 50).max(1)
     assert metres[from_centre < 4].min() > 8
     assert metres[(from_centre > 6) & (from_centre < 38)].max() < 0.7
@@ -160,14 +162,14 @@ def test_semantic_kitti_trains_scores_and_submits(tmp_path):
         (np.resize([252, 60, 60, 99], 700) + (5 << 16)).astype("u4").tofile(
             folder / "labels/000003.label"
         )
-    settings = "source=semantickitti", f"path={tmp_path}", "attributes=none", "steps_per_epoch=0"
+    keys = "source=semantickitti", f"path={tmp_path}", "attributes=none", "steps_per_epoch=0"
     command(
         "train",
         "--config",
         tiny("stpc"),
         "--workdir",
         tmp_path / "run",
-        *(f"--config.data.{s}" for s in settings),
+        *(f"--config.data.{s}" for s in keys),
     )
     report = gauss_jax.evaluate(tmp_path / "run")
     assert {row["class"]: row["points"] for row in report.data["classes"] if row["points"]} == {
@@ -179,57 +181,40 @@ def test_semantic_kitti_trains_scores_and_submits(tmp_path):
     assert set(submitted) <= {row["code"] for row in report.data["classes"]}
 
 
-@pytest.fixture(scope="module")
-def remixes():
-    """From one tile of level ground, with a flat roof and a box of leaves on it."""
-    rng = np.random.default_rng(0)
-    xy = rng.uniform(0, 50, (50_000, 2))
-    is_roof, is_leaf = ((np.abs(xy - centre) < 7).all(1) for centre in (12, 35))
-    is_leaf &= rng.random(len(xy)) < 0.7
-    heights = 6 * is_roof + rng.uniform(0.1, 9, len(xy)) * is_leaf
-    tile = Points(np.column_stack([xy + 6e6, 300 + heights]), 2 + 4 * is_roof + 3 * is_leaf)
-    return remixed_clouds(
-        [Cloud("tile", (), lambda: iter([tile]))], tiny_config("stpc", "data.remixes=3").data
-    )
+def test_codes_mean_what_the_rules_say_and_a_files_own_rule_wins():
+    data = tiny_config("stpc").data
+    data.update(meanings=("north*:1=3+4", "1=2+3", "26=17", "17=6"), ignore=("south.laz:26", 9))
+    sets, codes = class_sets(data), np.array([1, 26, 17, 9, 2])
+    for name, expected in (
+        ("north_2.laz", [(3, 4), 17, 6, -1, 2]),
+        ("south.laz", [(2, 3), -1, 6, -1, 2]),
+    ):
+        assert [
+            sets.get(label, label) for label in interpreted(codes, data, Path(name))
+        ] == expected
+    data.meanings = ("1=2,3",)
+    with pytest.raises(GaussJaxError, match=r"data.meanings holds '1=2,3'"):
+        class_sets(data)
 
 
-def test_remixed_scenes_are_reproducible_and_differ(remixes):
-    first, second, again = (next(remixes[index].read()).xyz for index in (0, 1, 0))
-    np.testing.assert_array_equal(first, again)
-    assert len(first) != len(second)
+@given(GENERATORS)
+def test_the_loss_is_of_the_summed_probability_over_labelled_points(rng):
+    data = tiny_config("stpc").data
+    data.meanings = ("1=5+9",)
+    allowed = Targets.of(np.array([2, 5, 9]), data).allowed
+    logits, weights = rng.normal(0, 3, (2, 4, 3)), label_weights(allowed, np.ones(3) / 3, 1.0)
+    chances = softmax(logits[0], axis=1)
+    found = crop_losses(logits, np.array([[0, 3, -1, -1], [-1] * 4]), allowed, weights)
+    expected = -np.log([chances[0, 0], chances[1, 1:].sum()]).mean()
+    np.testing.assert_allclose(found, [expected, 0], atol=1e-5)
 
 
-def test_objects_are_added_to_the_patches(remixes, monkeypatch):
-    def roof_points():
-        return sum(np.count_nonzero(next(cloud.read()).labels == 6) for cloud in remixes)
-
-    with_objects = roof_points()
-    monkeypatch.setattr(remix, "OBJECTS", {})
-    assert with_objects > 1.1 * roof_points()
-
-
-def test_remixed_scenes_are_trained_on_only_with_asprs_codes():
-    with pytest.raises(GaussJaxError, match="ASPRS"):
-        tasks.build_task(tiny_config("stpc", "data.remixes=4"))
-    task = tasks.build_task(tiny_config("stpc", "data.remixes=4", "data.classes=(1,2,3,4,5,6)"))
-    # Generated scenes have no medium vegetation, which is class number 3.
-    assert any(3 in task.batch(step)["classes"] for step in range(30))
-
-
-def test_remixed_scenes_look_scanned_from_above(remixes):
-    for cloud in remixes:
-        xyz, labels, *_ = next(cloud.read())
-        ground = xyz[labels == 2]
-        distances, nearest = KDTree(ground[:, :2]).query(xyz[:, :2])
-        heights = xyz[:, 2] - ground[nearest, 2]
-        assert np.mean(distances[labels == 6] < 0.2) < 0.1  # Open ground would give 0.9.
-        for code, low, high in ((3, -0.1, 0.8), (4, 0.2, 1.8), (5, 1.2, 30)):
-            found = heights[(labels == code) & (distances < 0.2)]
-            assert np.mean((found > low) & (found < high)) > 0.97
-
-
-def test_remixing_needs_ground():
-    tile = Points(np.random.default_rng(0).random((500, 3)), np.full(500, 12))
-    data = tiny_config("stpc", "data.remixes=1").data
-    with pytest.raises(GaussJaxError, match="ground"):
-        next(remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], data)[0].read())
+@settings(max_examples=8)
+@given(GENERATORS)
+def test_terrain_error_counts_the_cells_where_two_planes_part(rng):
+    xy = np.indices((20, 20)).reshape(2, -1).T + 0.5
+    ground = np.column_stack([xy, xy @ rng.normal(size=2)]) + np.array([7e5, 6e6, 0])
+    is_roof = (np.abs(xy - 10) < rng.integers(1, 6)).all(1)
+    for height, error in ((0.4, 0), (0.6, is_roof.mean())):
+        xyz = ground + np.outer(is_roof, (0, 0, height))
+        assert terrain_error(np.array_split(xyz, 3), ~is_roof, np.ones(400, bool)) == error

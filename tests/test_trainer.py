@@ -78,6 +78,20 @@ def test_conflicting_settings_are_refused_and_change_nothing(tmp_path):
     assert open_run(tmp_path).step == 10
 
 
+def test_a_stored_run_takes_the_default_of_a_key_added_since(tmp_path):
+    def resume(value):
+        config = task_config("toy", optimizer={"learning_rate": 0.1}, model={"new": value})
+        config.train.update(steps=10)
+        task = dataclasses.replace(TASK, defaults=task_config("toy", model={"new": "as before"}))
+        loop.train(config, task, work_path(tmp_path))
+
+    train(tmp_path)
+    with pytest.raises(GaussJaxError, match=r"model.new was 'as before', now 'other'"):
+        resume("other")
+    resume("as before")
+    assert open_run(tmp_path).step == 10
+
+
 def test_another_programs_folder_is_left_alone(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(GaussJaxError, match="not a run's"):

@@ -9,7 +9,8 @@ import laspy
 import numpy as np
 
 import gauss_jax
-from gauss_jax.segmentation.scoring import class_numbers, confusion_matrix, three_class_miou
+from gauss_jax.segmentation.classes import class_numbers
+from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, three_class_miou
 from gauss_jax.viz.report import table
 
 CODES = np.arange(1, 7)

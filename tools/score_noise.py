@@ -6,9 +6,9 @@ python tools/score_noise.py DATA RUN ...
 import sys
 
 from gauss_jax import runtime
-from gauss_jax.matching.evaluation import MODEL, score
-from gauss_jax.matching.inference import load_model
-from gauss_jax.matching.protocol import Benchmark, Condition
+from gauss_jax.matching.api import load_model
+from gauss_jax.matching.evaluation.protocol import Benchmark, Condition
+from gauss_jax.matching.evaluation.report import MODEL, score
 from gauss_jax.training.runs import open_run
 from gauss_jax.viz.report import table
 

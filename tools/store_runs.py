@@ -36,7 +36,7 @@ def main() -> None:
     if archive.with_suffix(".zip").exists():
         raise SystemExit(f"{archive}.zip exists")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in ("pair", "template", "stpc"):
+        for name in ("pair", "template", "stpc", "aerial"):
             run = Path(scratch) / name
             gauss_jax.train(tiny_config(name), run)
             np.save(run.with_suffix(".npy"), outputs(run))

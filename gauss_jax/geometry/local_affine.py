@@ -29,17 +29,23 @@ def neighbour_matrix(neighbours: np.ndarray, weights: np.ndarray) -> csr_array:
 
 
 def fit_local_affine(
-    points: np.ndarray, targets: np.ndarray, trust: np.ndarray, kernel: csr_array, ridge: float
+    points: np.ndarray,
+    targets: np.ndarray,
+    trust: np.ndarray,
+    kernel: csr_array | np.ndarray,
+    ridge: float,
 ) -> LocalAffine:
     """Weighted least squares around each point; point j counts `kernel[i, j] · trust[j]` for i.
 
-    `ridge`, a length, keeps the gradient across the surface from fitting noise.
+    `ridge`, a length, keeps the gradient across the surface from fitting noise. A kernel with
+    fewer rows than columns fits around the first points only.
     """
     both = np.concatenate([points, targets], axis=1)
     products = (points[:, :, None] * both[:, None]).reshape(len(points), -1)
     sums = kernel @ (trust[:, None] * np.column_stack([np.ones(len(points)), both, products]))
+    points = points[: len(sums)]
     means, second = np.split(sums[:, 1:] / sums[:, :1], [both.shape[1]], axis=1)
-    covariance = second.reshape(len(points), 3, -1) - means[:, :3, None] * means[:, None]
+    covariance = second.reshape(len(points), 3, both.shape[1]) - means[:, :3, None] * means[:, None]
     gradients = np.linalg.solve(covariance[..., :3] + ridge**2 * np.eye(3), covariance[..., 3:])
     values = means[:, 3:] + np.einsum("na,nac->nc", points - means[:, :3], gradients)
     return LocalAffine(points, values, gradients)

@@ -1,5 +1,7 @@
 """Neighbours, frames and subsets of point sets."""
 
+from typing import Any
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -53,3 +55,11 @@ def rms_radius(points: np.ndarray) -> float:
 def turn_about_z(angle: float) -> np.ndarray:
     cos, sin = np.cos(angle), np.sin(angle)
     return np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], np.float32)
+
+
+def rotation_about(axis: Any, radians: Any) -> Any:
+    """Rodrigues' formula, for one unit axis or one per angle, from NumPy or JAX arrays alike."""
+    xp, angle = axis.__array_namespace__(), radians[..., None, None]
+    cross = xp.cross(xp.eye(3), axis[..., None, :])
+    squared = (cross[..., None] * cross[..., None, :, :]).sum(-2)  # Exact on every device.
+    return xp.eye(3) + xp.sin(angle) * cross + (1 - xp.cos(angle)) * squared

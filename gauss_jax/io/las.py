@@ -12,7 +12,7 @@ import numpy as np
 
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.points import UNLABELLED, Points, colour_bytes
+from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes
 from gauss_jax.io.tables import CHUNK_ROWS
 
 log = logging.getLogger(__name__)

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, tables
+from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes, in_chunks
 from gauss_jax.io.shapes import as_rows, check_file
 
 LAS_SUFFIXES = (".las", ".laz")
@@ -21,15 +21,6 @@ LABEL_NAMES = (
     "scalar_class",
     "scalar_classification",
 )
-UNLABELLED = -1
-
-
-class Points(NamedTuple):
-    xyz: np.ndarray  # (n, 3) float64, in metres
-    labels: np.ndarray | None = None  # Class codes, or UNLABELLED.
-    rgb: np.ndarray | None = None  # (n, 3), 0 to 255
-    returns: np.ndarray | None = None  # (n, 2): return number, number of returns
-    is_noise: np.ndarray | None = None
 
 
 def read_points(
@@ -49,20 +40,6 @@ def read_points(
         )
         for chunk in read(path):
             yield chunk._replace(xyz=chunk.xyz.astype(np.float64) * METRES_PER_UNIT[units or "m"])
-
-
-def colour_bytes(rgb: np.ndarray) -> np.ndarray:
-    """Colours from 0 to 255. Files hold them so, or in 16 bits, or from 0 to 1."""
-    brightest = rgb.max(initial=0)
-    if brightest > 255:
-        return rgb // 257
-    return rgb * 255 if brightest <= 1 and (rgb % 1).any() else rgb
-
-
-def in_chunks(points: Points) -> Iterator[Points]:
-    for start in range(0, len(points.xyz), tables.CHUNK_ROWS):
-        rows = slice(start, start + tables.CHUNK_ROWS)
-        yield Points._make(None if field is None else field[rows] for field in points)
 
 
 def label_property(vertices: np.ndarray) -> str | None:

@@ -1,7 +1,7 @@
 """Gaussian heads: attention weights from distances alone.
 
-With d the distance between two points, a head's kernel is G = exp(−d² / 2σ²). The paper uses G
-as a logit (`exponentiated_attention`); the ready-to-use matcher uses it as the weight itself
+With d the distance between two points, a head's kernel is G = exp(−d² / 2σ²). Riva et al. use
+G as a logit (`residual_attention`); the ready-to-use matcher uses it as the weight itself
 (`local_attention`).
 """
 
@@ -10,8 +10,6 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gauss_jax.layers.attention import weighted_sum
-
 
 def gaussian_kernel(
     queries: Float[Array, "n dims"],
@@ -19,6 +17,7 @@ def gaussian_kernel(
     sigmas: Float[Array, "*heads"],
     city_block: bool = False,
 ) -> Float[Array, "*heads n m"]:
+    """Eq. 2's exp(−E² / 2σ²). The authors' code measures E by city blocks."""
     # One axis at a time: XLA fuses this, and it has no cancellation for near points.
     offsets = [queries[:, axis, None] - keys[:, axis] for axis in range(queries.shape[1])]
     squared = sum(map(jnp.abs, offsets)) ** 2 if city_block else sum(map(jnp.square, offsets))
@@ -26,21 +25,14 @@ def gaussian_kernel(
     return jnp.exp(jnp.maximum(squared * (-0.5 / sigmas[..., None, None] ** 2), -60.0))
 
 
-def exponentiated_attention(
-    excess: Float[Array, "*heads n m"],
-    own_values: Float[Array, "*heads m width"],
-    all_values: Float[Array, "*heads rows width"],
-) -> Float[Array, "*heads n width"]:
-    """Softmax attention whose logits are zero outside the query's own shape.
-
-    Every row then has weight 1, and the m rows of the own shape `excess = expm1(logit)` more.
-    So the output is `(excess·V + ΣV) / (excess·1 + rows)`, with half the products and no max.
-    """
-    weighted = weighted_sum(excess, own_values) + all_values.sum(
-        -2, keepdims=True, dtype=jnp.float32
-    )
-    total = excess.sum(-1, keepdims=True) + all_values.shape[-2]
-    return (weighted / total).astype(own_values.dtype)
+def joined_kernel(
+    x: Float[Array, "nx 3"], y: Float[Array, "ny 3"], rows: Array, sigmas: Array, city_block: bool
+) -> Float[Array, "heads rows all"]:
+    """Some rows of Eq. 2's kernel over X, SEP and Y: zero across shapes and for SEP."""
+    points = jnp.concatenate([x, jnp.zeros((1, 3)), y])
+    side = jnp.sign(jnp.arange(len(points)) - len(x))
+    kernel = gaussian_kernel(points[rows], points, sigmas, city_block)
+    return jnp.where(side[rows, None] * side > 0, kernel, 0)
 
 
 def local_moments(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gauss_jax.layers.products import rounded_product
+from gauss_jax.layers.kernels.products import rounded_product
 
 
 class Linear(nn.Module):

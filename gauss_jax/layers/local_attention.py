@@ -68,7 +68,7 @@ class GaussianAttention(nn.Module):
         values = project("value", context, len(neighbourhood.kernel))
         heads = [neighbourhood.average(values)]
         if self.dot_heads:
-            queries = placed("query", features, neighbourhood.queries) * self.head_width**-0.5
+            queries = attention.scaled(placed("query", features, neighbourhood.queries))
             logits = attention.dot_logits(queries, placed("key", context, neighbourhood.keys))
             values = project("dot_value", context, self.dot_heads)
             heads.append(attention.softmax_attention(logits, values))

@@ -1,100 +1,24 @@
-"""Reading each point's neighbours without storing an (n, K, channels) array for the gradient."""
+"""Reading each point's neighbours."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-BLOCK_POINTS = 1024
-
-# From weights, offsets (n, K, 3) and the neighbours' features (n, K, channels) to (n, width).
-Convolution = Callable[[Any, Array, Array], Array]
+from gauss_jax.layers.kernels import neighbours as kernels
+from gauss_jax.layers.kernels.neighbours import Convolution, gather
 
 
-def gather(rows: Array, indices: Array) -> Array:
-    return jnp.asarray(rows).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _add_at(table: Array, indices: Any, values: Array) -> Array:
-    return table.at[indices].add(
-        values.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False
-    )
-
-
-@jax.custom_vjp
 def max_pool(
     features: Float[Array, "n width"], members: Int[Array, "m K"]
 ) -> Float[Array, "m width"]:
-    """The gradient goes to the first of equal maxima."""
-    return gather(features, members).max(1)
-
-
-def _pool_forward(features: Array, members: Array) -> tuple[Array, Any]:
-    around = gather(features, members)
-    pooled = functools.reduce(jnp.maximum, jnp.unstack(around, axis=1))
-    winners = jnp.broadcast_to(members[:, -1:], pooled.shape)
-    for rank in reversed(range(members.shape[1] - 1)):
-        winners = jnp.where(around[:, rank] == pooled, members[:, rank, None], winners)
-    return pooled, (features, winners)
-
-
-def _pool_backward(saved: Any, cotangent: Array) -> tuple[Array, None]:
-    features, winners = saved
-    places = winners * features.shape[1] + jnp.arange(features.shape[1])
-    flat = _add_at(jnp.zeros(features.size, features.dtype), places.ravel(), cotangent.ravel())
-    return flat.reshape(features.shape), None
-
-
-max_pool.defvjp(_pool_forward, _pool_backward)
+    return kernels.gathered_max(features, members)
 
 
 def convolve(
     function: Convolution, weights: Any, offsets: Array, features: Array, neighbours: Array
 ) -> Float[Array, "n width"]:
     """On a CPU, this works in blocks that fit the cache, and repeats them for the gradient."""
-    if jax.default_backend() != "cpu" or len(offsets) < 2 * BLOCK_POINTS:
+    if jax.default_backend() != "cpu" or len(offsets) < 2 * kernels.BLOCK_POINTS:
         return function(weights, offsets, gather(features, neighbours))
-    return _in_blocks(function, weights, offsets, features, neighbours)
-
-
-def _blocks(*arrays: Array) -> list[Array]:
-    """Each array as (blocks, points, ...); zeros fill the last block."""
-    extra = -len(arrays[0]) % BLOCK_POINTS
-    padded = [jnp.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1)) for array in arrays]
-    return [array.reshape(-1, BLOCK_POINTS, *array.shape[1:]) for array in padded]
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _in_blocks(
-    function: Convolution, weights: Any, offsets: Array, features: Array, neighbours: Array
-) -> Array:
-    def block(inputs: list[Array]) -> Array:
-        return function(weights, inputs[0], gather(features, inputs[1]))
-
-    return jnp.concatenate(jax.lax.map(block, _blocks(offsets, neighbours)))[: len(offsets)]
-
-
-def _blocks_backward(function: Convolution, saved: Any, cotangent: Array) -> tuple[Any, ...]:
-    """By hand, because JAX would clear and add a whole table of features for every block."""
-    weights, offsets, features, neighbours = saved
-
-    def block(totals: Any, inputs: list[Array]) -> tuple[Any, Array]:
-        own_offsets, members, own_cotangent = inputs
-        _, pull_back = jax.vjp(function, weights, own_offsets, gather(features, members))
-        for_weights, for_offsets, for_around = pull_back(own_cotangent)
-        for_weights = jax.tree.map(jnp.add, totals[0], for_weights)
-        return (for_weights, _add_at(totals[1], members, for_around)), for_offsets
-
-    # A long sum in bfloat16 would lose the later blocks.
-    zeros = jax.tree.map(lambda array: jnp.zeros(array.shape), (weights, features))
-    totals, for_offsets = jax.lax.scan(block, zeros, _blocks(offsets, neighbours, cotangent))
-    for_weights, for_features = jax.tree.map(
-        lambda total, like: total.astype(like.dtype), totals, (weights, features)
-    )
-    return for_weights, jnp.concatenate(for_offsets)[: len(offsets)], for_features, None
-
-
-_in_blocks.defvjp(lambda *inputs: (_in_blocks(*inputs), inputs[1:]), _blocks_backward)
+    return kernels.in_blocks(function, weights, offsets, features, neighbours)

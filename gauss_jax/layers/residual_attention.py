@@ -1,111 +1,17 @@
-"""The paper's attention over a joined pair of shapes: rows of X, then SEP, then rows of Y.
+"""The attention of Riva et al. over a joined pair of shapes: rows of X, then SEP, then rows of Y.
 
-Each head adds the logits that it accumulated in earlier layers. That sum is kept in parts,
-`Σ q·kᵀ + count·G`, so that a head which has only ever been Gaussian never forms it.
+Eq. 1 and 3 are in `attention`, Eq. 1's rotation in `rope`, and Eq. 2 in `gaussian`.
 """
 
-import functools
-import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gauss_jax.layers import attention, rope
-from gauss_jax.layers.gaussian import exponentiated_attention, gaussian_kernel
+from gauss_jax.layers.head_groups import HeadGroup, Pair
 from gauss_jax.layers.linear import linear
-
-BLOCK_ROWS = 512
-CACHE_ROWS = 1000  # Beyond this, several heads' logits no longer fit a CPU's cache together.
-
-
-class Pair(NamedTuple):
-    """What Gaussian heads know of the input."""
-
-    x: Float[Array, "nx 3"]
-    y: Float[Array, "ny 3"]
-    city_block: bool
-
-    def joined_kernel(self, rows: Array, sigmas: Array) -> Float[Array, "heads rows all"]:
-        """Some rows of G over the joined input: zero across shapes and for SEP."""
-        points = jnp.concatenate([self.x, jnp.zeros((1, 3)), self.y])
-        side = jnp.sign(jnp.arange(len(points)) - len(self.x))
-        kernel = gaussian_kernel(points[rows], points, sigmas, self.city_block)
-        return jnp.where(side[rows, None] * side > 0, kernel, 0)
-
-
-class HeadGroup(NamedTuple):
-    """Heads that are computed together, and the logits that they have accumulated."""
-
-    heads: slice
-    sigmas: Array | None  # None for heads that are never Gaussian.
-    queries: tuple[Array, ...] = ()
-    keys: tuple[Array, ...] = ()
-    dot_logits: Array | None = None  # Σ q·kᵀ, in the dense form only.
-    gaussian_layers: int = 0
-
-    def with_dot_product(self, queries: Array, keys: Array, blockwise: bool) -> "HeadGroup":
-        queries, keys = queries[self.heads], keys[self.heads]
-        if blockwise:
-            return self._replace(queries=(*self.queries, queries), keys=(*self.keys, keys))
-        logits = attention.dot_logits(queries, keys)
-        return self._replace(
-            dot_logits=logits if self.dot_logits is None else self.dot_logits + logits
-        )
-
-    def logits(self, rows: Array, pair: Pair) -> Float[Array, "heads rows all"]:
-        """The given rows of the logits; in the dense form, `rows` must be all of them."""
-        parts = [] if self.dot_logits is None else [self.dot_logits]
-        if self.queries:  # A sum of products is one product of the concatenations.
-            queries, keys = jnp.concatenate(self.queries, -1), jnp.concatenate(self.keys, -1)
-            parts.append(attention.dot_logits(queries[:, rows], keys))
-        if self.sigmas is not None and self.gaussian_layers:
-            parts.append(self.gaussian_layers * pair.joined_kernel(rows, self.sigmas))
-        return functools.reduce(jnp.add, parts)
-
-    def attend(
-        self, values: Array, pair: Pair, blockwise: bool
-    ) -> Float[Array, "heads rows width"]:
-        values, sigmas = values[self.heads], self.sigmas
-
-        def over_rows(attend: Callable[[Array], Array], rows: int) -> Array:
-            if blockwise:
-                return attention.by_row_blocks(attend, rows, BLOCK_ROWS)
-            return attend(jnp.arange(rows))
-
-        if sigmas is None or self.queries or self.dot_logits is not None:
-            return over_rows(
-                lambda rows: attention.softmax_attention(self.logits(rows, pair), values),
-                values.shape[1],
-            )
-
-        def within(points: Array, own_values: Array) -> Array:
-            def attend(rows: Array) -> Array:
-                kernel = gaussian_kernel(points[rows], points, sigmas, pair.city_block)
-                excess = jnp.exp(self.gaussian_layers * kernel) - 1
-                return exponentiated_attention(excess, own_values, values)
-
-            return over_rows(attend, len(points))
-
-        x_values, _, y_values = jnp.split(values, [len(pair.x), len(pair.x) + 1], axis=1)
-        separator = values.mean(1, keepdims=True)
-        return jnp.concatenate([within(pair.x, x_values), separator, within(pair.y, y_values)], 1)
-
-
-def head_groups(heads: int, sigmas: Array, rows: int) -> list[HeadGroup]:
-    """The last heads are the ones with a σ."""
-    first = heads - len(sigmas)
-    one_by_one = rows > CACHE_ROWS and jax.default_backend() == "cpu"
-    bounds = list(range(heads + 1)) if one_by_one else sorted({0, first, heads})
-    return [
-        HeadGroup(
-            slice(start, stop), sigmas[start - first : stop - first] if start >= first else None
-        )
-        for start, stop in itertools.pairwise(bounds)
-    ]
 
 
 class ResidualAttention(nn.Module):
@@ -137,7 +43,7 @@ class ResidualAttention(nn.Module):
 
         values = project("value", self.heads)
         if dot_heads:
-            queries = project("query", dot_heads) * self.head_width**-0.5
+            queries = attention.scaled(project("query", dot_heads))
             keys = project("key", dot_heads)
         groups = [
             group.with_dot_product(queries, keys, self.blockwise)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 
 def row_angles(rows: int, head_width: int) -> Float[np.ndarray, "rows half"]:
-    """The angle `row · 10000^(−2i/D)`, in float64: float32 is off by 1e-4 at row 2,000."""
+    """Eq. 1's mθᵢ = `row · 10000^(−2i/D)`, in float64: float32 is off by 1e-4 at row 2,000."""
     frequencies = 10000.0 ** (-np.arange(0, head_width, 2) / head_width)
     return np.arange(rows)[:, None] * frequencies % (2 * np.pi)
 
@@ -31,7 +31,7 @@ def spatial_angles(
 def rotate(
     heads: Float[Array, "heads n width"], angles: Float[Array | np.ndarray, "n half"]
 ) -> Float[Array, "heads n width"]:
-    """`t·cos + concat(−t₂, t₁)·sin`."""
+    """The rotation R of Riva's Eq. 1: `t·cos + concat(−t₂, t₁)·sin`."""
     cos, sin = jnp.cos(angles).astype(heads.dtype), jnp.sin(angles).astype(heads.dtype)
     first, second = jnp.split(heads, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)

@@ -2,7 +2,8 @@
 
 n points each have K neighbours. A dictionary holds M atoms, which are directions in a learnt
 space of c dimensions. Each neighbour is shared among the atoms by the direction in which it
-lies, and each atom has a filter of its own.
+lies, and each atom has a filter of its own. Offsets and directions are columns, one for each of the
+n·K pairs, and `inner(a, b)` is aᵀ·b.
 """
 
 import functools
@@ -14,10 +15,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from gauss_jax.errors import GaussJaxError, choose, one_cloud
-from gauss_jax.layers.attention import weighted_sum
+from gauss_jax.layers.kernels.attention import times
+from gauss_jax.layers.kernels.products import inner, transposed
+from gauss_jax.layers.kernels.stpc import sparse_softmax, unit_columns
 from gauss_jax.layers.linear import linear
 from gauss_jax.layers.neighbours import convolve, gather
-from gauss_jax.layers.products import narrow_product, transposed
 
 HIGHEST_SHARPNESS = 80  # Beyond this, exp overflows float32.
 AGGREGATIONS = ("stpc", "unordered", "max", "mean", "sum")
@@ -50,70 +52,57 @@ class DirectionDictionary(nn.Module):
         return jnp.stack(states)
 
 
+def atom_cosines(atoms: Float[Array, "*layers M c"]) -> Float[Array, "*layers M M"]:
+    """Eq. 6: S(a, b) = a·b / (‖a‖ ‖b‖)."""
+    units = _unit(atoms)
+    return units @ units.swapaxes(-1, -2)
+
+
 def atom_correlation(atoms: Float[Array, "*layers M c"], squared: bool = False) -> Array:
     """Eq. 5: the cosines of all ordered pairs of different atoms, summed."""
-    units = _unit(atoms)
-    cosines = jnp.where(jnp.eye(atoms.shape[-2]), 0, units @ units.swapaxes(-1, -2))
+    cosines = jnp.where(jnp.eye(atoms.shape[-2]), 0, atom_cosines(atoms))
     return (jnp.square(cosines) if squared else cosines).sum()
 
 
-@jax.custom_vjp
-def _unit_columns(vectors: Float[Array, "c pairs"]) -> Float[Array, "c pairs"]:
-    return _unit_forward(vectors)[0]
+def directions(mlp: Any, offsets: Float[Array, "3 pairs"]) -> Float[Array, "c pairs"]:
+    """Eq. 7: dₖ = F_s(pᵢ − pₖ), where F_s has two layers."""
+    (kernel_0, bias_0), (kernel_1, bias_1) = mlp
+    hidden = leaky_relu(inner(kernel_0, offsets) + bias_0[:, None])
+    return inner(kernel_1, hidden) + bias_1[:, None]
 
 
-def _unit_forward(vectors: Array) -> tuple[Array, tuple[Array, Array]]:
-    # Summed row by row: a reduction would keep XLA from fusing what surrounds it.
-    scale = jax.lax.rsqrt(functools.reduce(jnp.add, jnp.square(vectors)) + 1e-12)
-    units = vectors * scale
-    return units, (units, scale)
+def coefficients(
+    directions: Float[Array, "c pairs"], atoms: Float[Array, "c M"], threshold: float
+) -> Float[Array, "pairs M"]:
+    """Eq. 8: αₖₘ = softmaxₘ S(dₖ, aₘ), and 0 under τ. The atoms are as long as the sharpness."""
+    return sparse_softmax(inner(unit_columns(directions), atoms), threshold)
 
 
-def _unit_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
-    units, scale = saved
-    along = narrow_product(jnp.ones((len(units), 1)), units * cotangent)
-    return (scale * (cotangent - units * along),)
+def features_by_atom(
+    alphas: Float[Array, "n K M"], around: Float[Array, "n K channels"]
+) -> Float[Array, "n channels M"]:
+    """Eq. 9: x̃ₘ = Σₖ αₖₘ F_f(pₖ, xₖ)."""
+    return inner(around, alphas)
 
 
-_unit_columns.defvjp(_unit_forward, _unit_backward)
+def filtered(
+    by_atom: Float[Array, "n channels M"], filters: Float[Array, "channels*M width"]
+) -> Float[Array, "n width"]:
+    """Eq. 10: Σₘ wₘ ∗ x̃ₘ."""
+    return times(by_atom.reshape(len(by_atom), -1), filters).astype(filters.dtype)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _sparse_softmax(logits: Float[Array, "pairs M"], threshold: float) -> Float[Array, "pairs M"]:
-    """Coefficients under the threshold are dropped, and the rest left as they are."""
-    return _softmax_forward(logits, threshold)[0]
+def _alphas(
+    encoder: Any, offsets: Float[Array, "n K 3"], threshold: float
+) -> Float[Array, "n K M"]:
+    *mlp, atoms = encoder
+    found = directions(mlp, transposed(offsets.reshape(-1, 3)))
+    return coefficients(found, transposed(atoms), threshold).reshape(*offsets.shape[:2], -1)
 
 
-def _softmax_forward(logits: Array, threshold: float) -> tuple[Array, tuple[Array, Array]]:
-    weights = jnp.exp(logits)  # At most exp(sharpness), so no pass for the maximum is needed.
-    shares = weights * (1 / weights.sum(1, keepdims=True))
-    coefficients = jnp.where(shares < threshold, 0, shares)
-    return coefficients, (shares, coefficients)
-
-
-def _softmax_backward(_: float, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
-    shares, coefficients = saved
-    kept = coefficients * cotangent
-    return (kept - shares * kept.sum(1, keepdims=True),)
-
-
-_sparse_softmax.defvjp(_softmax_forward, _softmax_backward)
-
-
-def _coefficients(encoder: Any, offsets: Array, threshold: float) -> Float[Array, "n K M"]:
-    """Eq. 7 and 8. The MLP has its channels first: they are too few to fill a vector register."""
-    (kernel_0, bias_0), (kernel_1, bias_1), atoms = encoder
-    hidden = narrow_product(kernel_0, transposed(offsets.reshape(-1, 3))) + bias_0[:, None]
-    directions = narrow_product(kernel_1, leaky_relu(hidden)) + bias_1[:, None]
-    logits = narrow_product(_unit_columns(directions), transposed(atoms))
-    return _sparse_softmax(logits, threshold).reshape(*offsets.shape[:2], -1)
-
-
-def _filtered(weights: Any, offsets: Array, around: Array, threshold: float) -> Array:
-    """Eq. 9 and 10."""
-    encoder, kernel = weights
-    by_atom = narrow_product(around, _coefficients(encoder, offsets, threshold))
-    return weighted_sum(by_atom.reshape(len(around), -1), kernel).astype(kernel.dtype)
+def _convolution(weights: Any, offsets: Array, around: Array, threshold: float) -> Array:
+    encoder, filters = weights
+    return filtered(features_by_atom(_alphas(encoder, offsets, threshold), around), filters)
 
 
 class STPC(nn.Module):
@@ -155,8 +144,6 @@ class STPC(nn.Module):
         weights = encoder, kernel.reshape(count * channels, -1).astype(self.dtype)
         offsets = points[:, None] - gather(points, neighbours)
         if self.is_mutable_collection("intermediates") and not self.is_initializing():
-            self.sow(
-                "intermediates", "coefficients", _coefficients(encoder, offsets, self.threshold)
-            )
-        function = functools.partial(_filtered, threshold=self.threshold)
+            self.sow("intermediates", "coefficients", _alphas(encoder, offsets, self.threshold))
+        function = functools.partial(_convolution, threshold=self.threshold)
         return convolve(function, weights, offsets, features, neighbours)

@@ -16,7 +16,7 @@ from gauss_jax.io.labelled import write_column
 from gauss_jax.io.output import output_names, staged_folder
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import shape_files
-from gauss_jax.matching.inference import load_model, match_many
+from gauss_jax.matching.api import load_model, match_many
 from gauss_jax.matching.result import Match
 from gauss_jax.training.runs import open_run
 

@@ -4,8 +4,6 @@ from ml_collections import ConfigDict
 
 from gauss_jax.training.config import task_config
 
-GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
-
 
 def pair_config() -> ConfigDict:
     """The paper's `4gh600`, as its authors ran it."""

@@ -6,11 +6,11 @@ from tqdm import tqdm
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import centre_by_density, nearest
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.evaluation import predicted_maps
-from gauss_jax.matching.inference import load_model
-from gauss_jax.matching.pair_inference import PairNetwork
-from gauss_jax.matching.pair_model import SURREAL_SCALE
-from gauss_jax.matching.protocol import PAPER, Benchmark
+from gauss_jax.matching.api import load_model
+from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark
+from gauss_jax.matching.evaluation.report import predicted_maps
+from gauss_jax.matching.paper.batches import SURREAL_SCALE
+from gauss_jax.matching.paper.network import PairNetwork
 from gauss_jax.training.runs import Run
 from gauss_jax.viz import plots, shapes
 from gauss_jax.viz.report import Report, table
@@ -100,8 +100,8 @@ def attention(run: Run, data: str | None, limit: int | None, point: int) -> dict
 def errors(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
     """The error of each point, painted on the best, the median and the worst pair."""
     network, benchmark = load_model(run), Benchmark(run.config, data, limit)
-    trials = list(benchmark.trials(benchmark.conditions(True)[0]))
-    found = [t.errors(next(predicted_maps(network, t, benchmark.follows_paper))[1]) for t in trials]
+    trials = list(benchmark.trials(benchmark.conditions(False)[0]))
+    found = [t.errors(next(predicted_maps(network, benchmark, t.a, t.b))) for t in trials]
     order, rows, views = np.argsort(np.mean(found, axis=1)), [], {}
     for title, index in (
         ("best", order[0]),
@@ -118,3 +118,6 @@ def errors(run: Run, data: str | None, limit: int | None, point: int) -> dict[st
     return {
         "errors": Report(table(rows), {"pairs": rows}, shapes.painted(views, "geodesic error", 0.2))
     }
+
+
+STUDIES = {"heads": heads, "attention": attention, "errors": errors}

@@ -16,8 +16,9 @@ from gauss_jax.io.points import (
     read_points,
 )
 from gauss_jax.io.shapes import check_file, shape_files
+from gauss_jax.segmentation.api import label_file
 from gauss_jax.segmentation.data.catalogue import class_names
-from gauss_jax.segmentation.inference import label_file, load_model
+from gauss_jax.segmentation.segmenter import load_model
 from gauss_jax.training.runs import open_run
 
 log = logging.getLogger(__name__)

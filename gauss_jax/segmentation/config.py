@@ -6,7 +6,10 @@ from gauss_jax.training.config import task_config
 
 
 def stpc_config() -> ConfigDict:
-    """The paper's network, with its protocol for S3DIS Area 5."""
+    """The paper's network, with its protocol for S3DIS Area 5.
+
+    Stored runs take these values for the keys that they lack.
+    """
     return task_config(
         "segmentation",
         model={
@@ -32,6 +35,7 @@ def stpc_config() -> ConfigDict:
             "validation": "auto",
             "classes": (),
             "ignore": (),
+            "meanings": (),
             "groups": (),
             "vegetation_by_height": False,
             "grid": 0.04,
@@ -39,11 +43,13 @@ def stpc_config() -> ConfigDict:
             "attributes": "rgb",
             "heights": False,
             "crop_points": 40_960,
+            "terrain_points": 0,
             "window_crops": 1,
             "columns": False,
             "centring": "xyz",
             "steps_per_epoch": 500,
             "balance": 0.0,
+            "focus": 0.0,
             "thinning": (),
             "remixes": 0,
             "rotate": False,
@@ -98,4 +104,17 @@ def airborne_config() -> ConfigDict:
         epoch_decay=1.0,
         weight_decay=0.05,
     )
+    return config
+
+
+def aerial_config() -> ConfigDict:
+    """That network at two scales, for ASPRS codes."""
+    config = airborne_config()
+    config.data.update(classes=(1, 2, 3, 4, 5, 6, 7, 9, 14, 17, 18))
+    config.data.update(groups=((3, 4, 5), (2, 9), (7, 18)), vegetation_by_height=True)
+    config.data.update(crop_points=2560, terrain_points=3072, window_crops=12)
+    config.data.update(remixes=150, thinning=(12.0, 4.0, 1.0), steps_per_epoch=500)
+    config.data.update(balance=0.9, focus=0.4, stretch=0.15, slope=0.0)
+    config.model.neighbours = 12
+    config.train.batch_size = 6
     return config

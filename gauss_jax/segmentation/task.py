@@ -2,28 +2,35 @@
 
 import functools
 import logging
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.layers.stpc import atom_correlation
-from gauss_jax.segmentation.data import asprs
-from gauss_jax.segmentation.data.cache import Piece, cached_pieces
+from gauss_jax.randomness import random_stream
+from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.airborne.model import cell_context
+from gauss_jax.segmentation.batches.cache import Piece, cached_pieces
+from gauss_jax.segmentation.batches.crops import Crops, network_inputs, visit_spots
+from gauss_jax.segmentation.classes import Targets, class_sets
+from gauss_jax.segmentation.config import stpc_config
 from gauss_jax.segmentation.data.catalogue import open_data
-from gauss_jax.segmentation.data.crops import Crops, visit_spots
-from gauss_jax.segmentation.data.grid import feature_count
-from gauss_jax.segmentation.data.pyramid import build_pyramid
-from gauss_jax.segmentation.data.remix import remixed_clouds
-from gauss_jax.segmentation.model import SegmentationNetwork, end_to_end
-from gauss_jax.segmentation.scoring import confusion_matrix, scores
-from gauss_jax.training.task import Examples, Task, Variables, compute_dtype, random_stream
+from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores
+from gauss_jax.segmentation.loss import crop_losses, label_weights
+from gauss_jax.segmentation.model import build_network
+from gauss_jax.segmentation.paper.model import end_to_end
+from gauss_jax.segmentation.scenes.remix import remixed_clouds
+from gauss_jax.segmentation.tiling.grid import feature_count
+from gauss_jax.segmentation.tiling.pillars import FEATURES, KINDS
+from gauss_jax.segmentation.tiling.pyramid import build_pyramid
+from gauss_jax.training.source import Batch
+from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +39,30 @@ VALIDATION_CLOUDS = 32
 CPU_POINTS_PER_PASS = 140_000
 
 
-def _classes(pieces: list[Piece], fixed: list[int], name: str) -> tuple[np.ndarray, np.ndarray]:
+def _check(config: ConfigDict) -> None:
+    data = config.data
+    choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))
+    for key in ("remixes", "vegetation_by_height", "terrain_points"):
+        if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
+            raise GaussJaxError(f"data.{key} is for ASPRS codes; data.classes must hold 2 to 5")
+    needs = data.columns and data.rotate and data.heights and {*asprs.NOISE} <= {*data.classes}
+    if data.terrain_points and not (needs and data.terrain_points >= data.crop_points):
+        raise GaussJaxError(
+            "data.terrain_points must be 0, or at least data.crop_points; it needs data.columns, "
+            "data.rotate, data.heights, and 7 and 18 among data.classes"
+        )
+
+
+def _classes(
+    pieces: list[Piece], fixed: list[int], data: ConfigDict, name: str
+) -> tuple[np.ndarray, np.ndarray]:
     """The class codes, and each one's share of the labelled points."""
-    counts: Counter[int] = Counter()
+    counts: dict[int, float] = defaultdict(float)
+    sets = class_sets(data)
     for piece in pieces:
-        counts.update(dict(zip(piece.codes.tolist(), piece.counts.tolist(), strict=True)))
+        for label, count in zip(piece.codes.tolist(), piece.counts.tolist(), strict=True):
+            for code in (members := sets.get(label, (label,))):
+                counts[code] += count / len(members)
     codes = fixed or sorted(code for code in counts if code >= 0)
     found = np.array([counts[code] for code in codes])
     if np.count_nonzero(found) < 2:
@@ -45,41 +71,54 @@ def _classes(pieces: list[Piece], fixed: list[int], name: str) -> tuple[np.ndarr
 
 
 def build_task(config: ConfigDict) -> Task:
-    choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))
+    _check(config)
     data, batch_size = config.data, config.train.batch_size
-    for key in ("remixes", "vegetation_by_height"):
-        if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
-            raise GaussJaxError(f"data.{key} is for ASPRS codes; data.classes must hold 2 to 5")
     source = open_data(data, data.path)
     pieces = cached_pieces(source.training + remixed_clouds(source.training, data), data)
-    codes, shares = _classes(pieces, source.codes, data.path or source.name)
-    weights = (shares + 0.02) ** -config.loss.class_weight_power
-    weights = jnp.asarray(weights / (weights @ shares), jnp.float32)
-    crops = Crops(config, pieces, codes)
-    settings = config.model.to_dict()
-    model = SegmentationNetwork(len(codes), data.grid, **settings, dtype=compute_dtype(config))
+    codes, shares = _classes(pieces, source.codes, data, data.path or source.name)
+    labels, allowed = Targets.of(codes, data)
+    weights = label_weights(allowed, shares, config.loss.class_weight_power)
+    crops = Crops(config, pieces, labels)
+    model = build_network(config, len(codes), dtype=compute_dtype(config))
 
     def init(key: Array) -> Variables:
-        levels = build_pyramid(np.eye(3, dtype=np.float32), 3, config.model)
-        variables = model.init(key, jnp.zeros((3, feature_count(data))), levels, jnp.zeros((3, 6)))
+        few = np.eye(3, dtype=np.float32)
+        levels = build_pyramid(few, 3, config.model)
+        coarse = jnp.zeros((3, FEATURES)), levels, jnp.arange(3), few
+        inputs = jnp.zeros((3, feature_count(data))), levels, jnp.zeros((3, 6))
+        variables = model.init(key, *inputs, *(coarse if data.terrain_points else ()))
         return {**variables, "constants": {"codes": jnp.asarray(codes)}}
 
     def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
         batch, shared = examples.batch, model.clone(axis_name=examples.axis_name)
-        levels = end_to_end(batch["levels"], examples.mask)
-        features = jnp.concatenate(batch["features"])
-        embedding, changed = shared.apply(
-            variables, features, levels, True, method="embed", mutable="batch_stats"
-        )
+        per_crop, context = jnp.zeros(len(examples.mask)), None
+        changed: Variables = {}
+
+        def run(method: str, part: Batch, *more: Any) -> Any:
+            inputs = jnp.concatenate(part["features"]), end_to_end(part["levels"], examples.mask)
+            return shared.apply(
+                variables | changed, *inputs, True, *more, method=method, mutable="batch_stats"
+            )
+
+        if pillars := batch.get("pillars"):
+            survey, changed = run("survey", pillars)
+            logits: Any = survey.logits.reshape(*pillars["classes"].shape, -1)
+            in_kind = np.array([np.isin(codes, kind) for kind in KINDS]).T
+            kinds = allowed @ in_kind
+            kind_weights = label_weights(kinds, shares @ in_kind, config.loss.class_weight_power)
+            per_crop += crop_losses(logits, pillars["classes"], kinds, kind_weights)
+            starts = data.terrain_points * jnp.arange(len(examples.mask))[:, None]
+            of_cells = (pillars["of_cells"] + starts).ravel()
+            context = cell_context(survey, of_cells, jnp.concatenate(pillars["from_foot"]))
+        embedding, changed = run("embed", batch, context)
         embedding = embedding.reshape(*batch["classes"].shape, -1)
         if model.dropout:
             draw = functools.partial(
                 jax.random.bernoulli, p=1 - model.dropout, shape=embedding.shape[1:]
             )
             embedding *= jax.vmap(draw)(examples.keys) / (1 - model.dropout)
-        logits: Any = model.apply(variables, embedding, batch["details"], method="classify")
-        targets = jax.nn.one_hot(batch["classes"], len(codes)) * weights  # Zero where unlabelled.
-        per_crop = optax.softmax_cross_entropy(logits, targets).mean(1)
+        logits = model.apply(variables, embedding, batch["details"], method="classify")
+        per_crop += crop_losses(logits, batch["classes"], allowed, weights)
         if model.aggregation == "stpc" and model.atoms > 1:
             atoms: Any = model.apply(variables, method="layer_atoms")
             correlation = atom_correlation(atoms, config.loss.decorrelation == "squared")
@@ -101,21 +140,20 @@ def build_task(config: ConfigDict) -> Task:
         rng, confusion = random_stream(0, "validation"), np.zeros((len(codes), len(codes)), int)
         for spot in visit_spots(held_out, VALIDATION_CROPS, data, rng):
             crop = Crops(config, held_out, codes).crop(spot, rng, augment=False)
-            logits = np.asarray(
-                predict(variables, crop["features"], crop["levels"], crop["details"])
-            )
+            logits = np.asarray(predict(variables, *network_inputs(crop)))
             confusion += confusion_matrix(crop["classes"], logits.argmax(1), len(codes))
         return 1 - scores(confusion)["mIoU"]
 
     return Task(
         init=init,
-        batch=crops.batch,
+        batch=crops,
         loss=loss,
         validate=validate if held_out else None,
         examples=batch_size,
         steps_per_epoch=crops.steps_per_epoch,
         data_name=f"{source.name}, classes {' '.join(map(str, codes))}",
-        cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // data.crop_points),
+        cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // (data.crop_points + data.terrain_points)),
+        defaults=stpc_config(),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},
         shares_outputs=lambda pretrained: np.array_equal(pretrained["constants"]["codes"], codes),
     )

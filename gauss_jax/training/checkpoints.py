@@ -15,8 +15,8 @@ from gauss_jax.errors import GaussJaxError, first_line
 from gauss_jax.training.stored import (
     FORMAT_VERSION,
     NewerFormatError,
+    checked_format,
     checksum,
-    migrated,
 )
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def load_newest(folder: epath.Path, parts: tuple[str, ...]) -> Checkpoint | None
 
 
 def _load(path: epath.Path, step: int, parts: tuple[str, ...]) -> Checkpoint:
-    record = migrated(orbax.checkpointables_metadata(path).custom_metadata, path)
+    record = checked_format(orbax.checkpointables_metadata(path).custom_metadata, path)
     loaded = orbax.load_checkpointables(path, dict.fromkeys(parts)) if parts else {}
     for name in parts:
         if checksum(loaded[name]) != record["checksums"][name]:

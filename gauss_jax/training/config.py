@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict, config_dict
 
 from gauss_jax.errors import GaussJaxError, choose
@@ -19,6 +19,7 @@ FREE_ON_RESUME = frozenset(
         "train.validate_every",
         "train.parallel",
         "train.micro_batch",
+        "train.workers",
         "train.init_from",
         "model.blockwise_above",
     }
@@ -37,6 +38,7 @@ def task_config(task: str, **sections: dict[str, Any]) -> ConfigDict:
                 "epochs": 1,
                 "batch_size": 1,
                 "micro_batch": config_dict.placeholder(int),
+                "workers": config_dict.placeholder(int),
                 "log_every": 10,
                 "checkpoint_every": 100,
                 "validate_every": config_dict.placeholder(int),
@@ -63,8 +65,9 @@ def check_training(config: ConfigDict) -> None:
     choose("train.parallel", config.train.parallel, ("jit", "pmap"))
     choose("train.precision", config.train.precision, ("float32", "tensorfloat32", "bfloat16"))
     for key, value in config.train.items():
-        if isinstance(value, int) and value < 1:
-            raise GaussJaxError(f"train.{key} is {value}; it must be at least 1")
+        least = 0 if key == "workers" else 1
+        if isinstance(value, int) and value < least:
+            raise GaussJaxError(f"train.{key} is {value}; it must be at least {least}")
     if config.seed < 0:
         raise GaussJaxError(f"seed is {config.seed}; it must not be negative")
 
@@ -80,13 +83,18 @@ def from_stored(stored: dict[str, Any]) -> ConfigDict:
     return ConfigDict(thaw(stored)).lock()
 
 
-def conflicts(stored: ConfigDict, given: ConfigDict) -> list[str]:
+def completed(stored: ConfigDict, defaults: ConfigDict) -> ConfigDict:
+    """A stored config with the keys that were added since. So a new key's default must give the
+    behaviour from before it existed."""
+    flat = flatten_dict(defaults.to_dict()) | flatten_dict(stored.to_dict())
+    return from_stored(unflatten_dict(flat))
+
+
+def conflicts(stored: ConfigDict, given: ConfigDict, defaults: ConfigDict) -> list[str]:
     """The differences that forbid resuming, in words."""
     if stored.task != given.task:
         return [f"task was {stored.task!r}, now {given.task!r}"]
-    before, now = (
-        flatten_dict(from_stored(c.to_dict()).to_dict(), sep=".") for c in (stored, given)
-    )
+    before, now = (flatten_dict(completed(c, defaults).to_dict(), sep=".") for c in (stored, given))
     return [
         f"{key} was {before.get(key)!r}, now {now.get(key)!r}"
         for key in sorted((before.keys() | now.keys()) - FREE_ON_RESUME)

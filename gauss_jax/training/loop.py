@@ -16,8 +16,8 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.prefetch import prefetched
 from gauss_jax.training.checkpoints import saved_steps
+from gauss_jax.training.loading import load_batches
 from gauss_jax.training.metrics import Reporter
 from gauss_jax.training.optimizer import build_optimizer
 from gauss_jax.training.pretrained import adopt_pretrained
@@ -42,7 +42,9 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
     with ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
         stack.enter_context(exclusive(workdir))
-        folder = stack.enter_context(closing(RunFolder(workdir, config, task.data_name)))
+        folder = stack.enter_context(
+            closing(RunFolder(workdir, config, task.data_name, task.defaults))
+        )
         state, progress = folder.take_latest(state) or (
             state,
             {"unlogged_losses": [], "epoch_loss": 0.0},
@@ -63,13 +65,12 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         )
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
         keeper = _Bookkeeper(config, task, folder, reporter, progress)
-        batches = prefetched(
-            lambda step: launcher.place_batch(task.batch(step)), range(start, total)
-        )
+        steps, workers = range(start, total), config.train.workers
+        batches = load_batches(task.batch, steps, launcher.own_examples, workers)
         stack.enter_context(closing(batches))
         state = launcher.place_state(state)
-        for step, inputs in enumerate(batches, start + 1):
-            state, loss = launcher.run(state, *inputs)
+        for step, batch in enumerate(batches, start + 1):
+            state, loss = launcher.run(state, *launcher.place_batch(batch))
             if stop := keeper.after_step(step, state, loss, signals):
                 break
     if stop:

@@ -17,7 +17,7 @@ from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.output import staged_file
 from gauss_jax.training.config import from_stored
-from gauss_jax.training.stored import FORMAT_VERSION, flatten, migrated
+from gauss_jax.training.stored import FORMAT_VERSION, checked_format, flatten
 from gauss_jax.training.task import Variables
 
 SHIPPED = ("human", "aerial")
@@ -48,7 +48,7 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         path = work_path(source)
     if path.is_file():
         with reading(path, "exported weights"), path.open("rb") as file, np.load(file) as stored:
-            record = migrated(json.loads(str(stored["record"])), path)
+            record = checked_format(json.loads(str(stored["record"])), path)
             weights = {key: stored[key] for key in stored if key != "record"}
         weights = {
             k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()

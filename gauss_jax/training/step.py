@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from gauss_jax.training.task import Batch, Examples, Task, Variables
+from gauss_jax.training.source import Batch
+from gauss_jax.training.task import Examples, Task, Variables
 
 AXIS = "devices"
 
@@ -78,7 +79,6 @@ class Launcher:
         devices = list(devices or jax.devices())
         self._pmap = config.train.parallel == "pmap"
         self._mesh = Mesh(np.array(devices), (AXIS,))
-        self._examples = task.examples
 
         per_device = -(-task.examples // len(devices))
         automatic = task.cpu_micro_batch if devices[0].platform == "cpu" else per_device
@@ -86,6 +86,9 @@ class Launcher:
         layout = (len(devices), passes, -(-per_device // passes))
         is_local = [device.process_index == jax.process_index() for device in devices]
         self._numbers = np.arange(np.prod(layout), dtype=np.int32).reshape(layout)[is_local]
+        # Padding repeats examples, so it stays finite.
+        self.own_examples, rows = np.unique(self._numbers % task.examples, return_inverse=True)
+        self._rows = rows.reshape(self._numbers.shape)
 
         # Left alone, GPUs and TPUs round the operands of float32 products.
         precision = "highest" if config.train.precision == "float32" else "default"
@@ -109,9 +112,8 @@ class Launcher:
         return self._place(state, PartitionSpec())
 
     def place_batch(self, batch: Batch) -> tuple[Batch, Array]:
-        """The arguments of `run` after the state. Padding repeats examples, so it stays finite."""
-        rows = self._numbers % self._examples
-        divided = jax.tree.map(lambda array: array[rows], batch)
+        """From this host's `own_examples`, the arguments of `run` after the state."""
+        divided = jax.tree.map(lambda array: array[self._rows], batch)
         return self._place((divided, self._numbers), PartitionSpec(AXIS))
 
     def _place(self, tree: Any, spec: PartitionSpec) -> Any:

@@ -8,22 +8,20 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class NewerFormatError(GaussJaxError):
     """Unlike damage, this must never be answered by falling back to an older checkpoint."""
 
 
-def migrated(record: dict[str, Any], path: object) -> dict[str, Any]:
-    """A stored record as this version would have written it."""
+def checked_format(record: dict[str, Any], path: object) -> dict[str, Any]:
+    """All formats so far differ only in config keys, which `config.completed` fills in."""
     if record["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(
             f"{path}: has format version {record['format_version']}, but this gauss-jax reads up "
             f"to {FORMAT_VERSION}; upgrade gauss-jax"
         )
-    if record["format_version"] < 2 and record["config"]["task"] == "segmentation":
-        record["config"]["data"].update(remixes=0, vegetation_by_height=False)
     return record
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Key
 from ml_collections import ConfigDict
 
+from gauss_jax.training.source import Batch
+
 Variables = dict[str, Any]  # Flax collections: "params", and any model state.
-Batch = dict[str, Any]  # Arrays whose first axis runs over the examples.
 
 
 class Examples(NamedTuple):
@@ -25,7 +25,7 @@ class Examples(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Task:
     init: Callable[[Array], Variables]
-    # A pure function of the step; several threads call it at once.
+    # A pure function of the step. Threads call it, or processes if it is a `BatchSource`.
     batch: Callable[[int], Batch]
     # These examples' additive share of the step's loss, and the collections that changed.
     loss: Callable[[Variables, Examples], tuple[Array, Variables]]
@@ -42,6 +42,8 @@ class Task:
     # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
     shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
     output_layer: str = "output"
+    # The values that stored runs take for the keys that they lack.
+    defaults: ConfigDict | None = None
 
 
 def total_steps(config: ConfigDict, task: Task) -> int:
@@ -50,9 +52,3 @@ def total_steps(config: ConfigDict, task: Task) -> int:
 
 def compute_dtype(config: ConfigDict) -> Any:
     return jnp.bfloat16 if config.train.precision == "bfloat16" else jnp.float32
-
-
-def random_stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
-    """Streams for different purposes never meet, so held-out data stays held out for any seed."""
-    entropy = np.random.SeedSequence(seed, spawn_key=(*purpose.encode(), *indices))
-    return np.random.default_rng(entropy)

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -15,8 +16,9 @@ from ml_collections import ConfigDict
 
 from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, writing
+from gauss_jax.io.output import staged_file
 from gauss_jax.training import checkpoints
-from gauss_jax.training.config import conflicts, from_stored
+from gauss_jax.training.config import conflicts, from_stored, task_config
 from gauss_jax.training.runs import checkpoint_folder, run_record, work_path
 from gauss_jax.training.step import State
 from gauss_jax.training.stored import NewerFormatError, flatten, unflatten_like
@@ -37,16 +39,25 @@ def exclusive(workdir: epath.Path) -> Iterator[None]:
 
 
 def replace_text(path: epath.Path, text: str) -> None:
-    staged = path.with_name(f".{path.name}.new")
-    staged.write_text(text)
-    staged.replace(path)
+    if "://" in str(path):  # In a bucket, an object appears whole or not at all.
+        path.write_text(text)
+        return
+    with staged_file(Path(path)) as staged:
+        staged.write_text(text)
 
 
 class RunFolder:
     """Opening one changes nothing until the config is known to agree with the stored run."""
 
-    def __init__(self, path: epath.Path, config: ConfigDict, data_name: str) -> None:
+    def __init__(
+        self,
+        path: epath.Path,
+        config: ConfigDict,
+        data_name: str,
+        defaults: ConfigDict | None = None,
+    ) -> None:
         self._config, self._data_name = config, data_name
+        self._defaults = defaults or task_config(config.task)
         record_file = path / "config.json"
         is_used = record_file.exists() or (path / "metrics.jsonl").exists()
         if is_used and not checkpoint_folder(path, "latest").exists():
@@ -87,7 +98,7 @@ class RunFolder:
             return None
 
     def _check_resumable(self, path: epath.Path, record: dict[str, Any]) -> None:
-        differences = conflicts(from_stored(record["config"]), self._config)
+        differences = conflicts(from_stored(record["config"]), self._config, self._defaults)
         if record["data"] != self._data_name:
             differences.append(f"the data was {record['data']}, now {self._data_name}")
         if differences:

@@ -25,6 +25,11 @@ FAMILIAR_COLOURS = {
     "medium vegetation": "#6fbf4a",
     "high vegetation": "#1f7a33",
     "building": "#d1453b",
+    "low noise": "#d81bd8",
+    "water": "#3b7dd8",
+    "wire": "#ffd21f",
+    "bridge": "#5b3a8c",
+    "high noise": "#ff9ad5",
 }
 
 

@@ -1,1 +1,1 @@
-"""Training and evaluation data for matching."""
+"""Collections of shapes with known correspondence, for training and evaluation alike."""

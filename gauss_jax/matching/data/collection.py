@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gauss_jax.bodies.body import load_body, skin
+from gauss_jax.bodies.poses import draw_bodies
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.io.shapes import read_arrays, read_shape, shape_files
-from gauss_jax.matching.data.body import load_body, skin
-from gauss_jax.matching.data.poses import draw_bodies
-from gauss_jax.training.task import random_stream
+from gauss_jax.randomness import random_stream
+
+GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
 
 
 class Member(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
-from gauss_jax.segmentation.data import asprs
+from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.data.benchmarks import CLASS_NAMES, READERS
 from gauss_jax.segmentation.data.sources import DataSet, folder_data, generated_data
 
@@ -23,6 +23,6 @@ def open_data(data: ConfigDict, path: str | None) -> DataSet:
 
 def class_names(data: ConfigDict, codes: list[int]) -> dict[int, str]:
     """A user's own codes get no names: they need not be ASPRS codes."""
-    is_asprs = data.source == "generated" or set(data.classes) == set(asprs.NAMES)
+    is_asprs = data.source == "generated" or asprs.are_asprs(data.classes)
     known = CLASS_NAMES.get(data.source, asprs.NAMES if is_asprs else {})
     return {code: known.get(code, f"class {code}") for code in codes}

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from gauss_jax.io.points import Points
-from gauss_jax.segmentation.data.asprs import BUILDING, GROUND, HIGH, LOW, OTHER
+from gauss_jax.io.cloud import Points
+from gauss_jax.segmentation.asprs import BUILDING, GROUND, HIGH, LOW, OTHER
+
+RECIPE = "demo scenes 1"  # Keys their cache: count it up when they change.
 
 
 def generate_scene(rng: np.random.Generator, side: float = 60.0, density: float = 10.0) -> Points:

@@ -10,10 +10,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.points import LAS_SUFFIXES, UNLABELLED, Points, read_points
+from gauss_jax.io.cloud import UNLABELLED, Points
+from gauss_jax.io.points import LAS_SUFFIXES, read_points
 from gauss_jax.io.shapes import files_in
-from gauss_jax.segmentation.data.scenes import generate_scene
-from gauss_jax.training.task import random_stream
+from gauss_jax.randomness import random_stream
+from gauss_jax.segmentation.classes import interpreted, rules
+from gauss_jax.segmentation.data.scenes import RECIPE, generate_scene
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ class Cloud(NamedTuple):
     files: tuple[Path, ...]
     read: Callable[[], Iterator[Points]]
     submission: str | None = None  # For a cloud without labels: where its predictions belong.
+    recipe: str = ""  # For a generated cloud: what it depends on, besides its files.
 
     @property
     def source(self) -> object:
@@ -49,24 +52,23 @@ def hold_out(clouds: list[Cloud], validation: str) -> tuple[list[Cloud], list[Cl
     return [c for c in clouds if c.name not in names], [c for c in clouds if c.name in names]
 
 
-def without_ignored(points: Points, data: ConfigDict, name: str) -> Points:
-    rules = [str(rule).rpartition(":") for rule in data.ignore]
-    ignored = [int(code) for stem, _, code in rules if stem in ("", name)]
-    labels = np.asarray(points.labels)
-    return points._replace(labels=np.where(np.isin(labels, ignored), UNLABELLED, labels))
+def labelled_files(
+    path: Path, data: ConfigDict, codes: Collection[int], is_training: bool = False
+) -> list[Cloud]:
+    warned: set[Path] = set()
 
-
-def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list[Cloud]:
     def read(file: Path) -> Iterator[Points]:
         reserved = total = 0
-        for points in read_points(file, codes=codes):
+        explained = [rule.code for rule in rules(data) if rule.meaning and rule.applies_to(file)]
+        for points in read_points(file, codes=[*codes, *explained]):
             if points.labels is None:
                 raise GaussJaxError(f"{file}: has no 'label', 'class' or 'classification' property")
             if points.is_noise is not None:
                 reserved += int(np.sum(points.is_noise | (points.labels == UNLABELLED)))
             total += len(points.xyz)
-            yield without_ignored(points, data, file.stem)
-        if reserved > 0.05 * total:
+            yield points._replace(labels=interpreted(points.labels, data, file))
+        if is_training and reserved > 0.05 * total and file not in warned:
+            warned.add(file)
             log.warning(
                 "%s: %.0f%% of its points are left out: LAS reserves code 0 for unlabelled, and "
                 "7 and 18 for noise. To learn those codes, list all of yours in data.classes.",
@@ -83,7 +85,7 @@ def labelled_files(path: Path, data: ConfigDict, codes: Collection[int]) -> list
 def folder_data(path: Path, data: ConfigDict) -> DataSet:
     """A `val` subfolder is never trained on, nor used to choose a checkpoint."""
     clouds = labelled_files(
-        path / "train" if (path / "train").is_dir() else path, data, data.classes
+        path / "train" if (path / "train").is_dir() else path, data, data.classes, True
     )
     training, validation = hold_out(clouds, data.validation)
     test = (
@@ -99,8 +101,7 @@ def generated_data() -> DataSet:
         def read(index: int) -> Iterator[Points]:
             yield generate_scene(random_stream(0, purpose, index))
 
-        source = (Path(generate_scene.__code__.co_filename),)  # Keys the cache.
-        return [Cloud(f"{purpose}_{index}", source, partial(read, index)) for index in range(count)]
+        return [Cloud(f"{purpose}_{k}", (), partial(read, k), recipe=RECIPE) for k in range(count)]
 
     return DataSet(
         "generated scenes", scenes("train", 12), scenes("validation", 1), scenes("test", 2), []

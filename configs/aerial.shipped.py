@@ -1,0 +1,30 @@
+"""The shipped model for airborne LiDAR, exactly; docs/model-aerial.md lists its tiles and scores.
+
+python train.py --config=configs/aerial.shipped.py --config.data.path=FOLDER
+"""
+
+from ml_collections import ConfigDict
+
+from gauss_jax.segmentation.config import aerial_config
+
+# What the producers of the training tiles mean by their codes.
+MEANINGS = (
+    "64=1+14",
+    "65=7+18",
+    "67=1+6",
+    "st_barth:1=1+2+3+4",
+    "fr_chateau:1=1+6",
+    "fr_village_[abc]:1=1+2+3+4+5",
+    *(f"nl_{site}:1=1+3+4+5" for site in ("delft_[abc]", "farm", "dam", "wetland")),
+    "nl_delft_[abc]:26=17",
+    "nl_dam:26=1+2+6+17",
+    *(f"de_farm:{code}=1+3+4+5+6+14+17" for code in (1, 20)),
+)
+
+
+def get_config() -> ConfigDict:
+    config = aerial_config()
+    config.data.update(meanings=MEANINGS, remixes=900)
+    config.data.validation = "0299_6802,fr_forest_d,fr_village_c,nl_delft_c"
+    config.train.steps = 14_000
+    return config

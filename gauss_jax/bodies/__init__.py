@@ -1,0 +1,1 @@
+"""Generated human bodies: the body model, joint ranges and poses."""

@@ -1,0 +1,162 @@
+"""Test sets, and the conditions under which each is scored."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+from scipy.spatial.transform import Rotation
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.matching.data.collection import (
+    Member,
+    generated_members,
+    read_collection,
+    split_held_out,
+)
+from gauss_jax.matching.evaluation.scoring import Ruler, cyclic_pairs, paper_pairs
+from gauss_jax.randomness import random_stream
+
+PAPER_POINTS = 1000  # The paper's protocol is for stacks of such bodies, in metres.
+SCORED_POINTS = 200  # On shapes with more corresponding points than that.
+GENERATED_SHAPES, OUTLIER_PAIRS = 100, 30
+OWN_SHAPES = "held-out shapes"
+DRAWN_POINTS = 2000
+FAUST1K_FILE = "FAUSTS_rem.mat"
+
+
+class Condition(NamedTuple):
+    name: str
+    faces: bool = False
+    noise: float = 0.0  # In the file's units, on
+    noisy_share: float = 1.0  # this share of the points.
+    drawn: bool = False  # Each shape gets its own random vertices, besides the scored ones.
+    rotated: bool = False
+    permuted: bool = False
+
+
+PAPER = (
+    Condition("clean"),
+    Condition("noisy", noise=0.01),
+    Condition("rotated", rotated=True),
+    Condition("permuted", permuted=True),
+)
+OUTLIERS = Condition("outliers", noise=0.03, noisy_share=0.3)
+WITH_FACES, POINTS_ONLY = Condition("with faces", faces=True), Condition("points only")
+DRAWN = Condition("2,200 drawn", drawn=True)
+
+
+class Trial(NamedTuple):
+    a: Shape
+    b: Shape
+    scored: np.ndarray  # Rows of `a`.
+    true: np.ndarray  # For each of those, a vertex of the whole, clean B.
+    b_vertices: np.ndarray  # For each row of `b`, its vertex of the whole, clean B.
+    ruler: Ruler
+
+    def errors(self, a_to_b: np.ndarray) -> np.ndarray:
+        return self.ruler.errors(self.b_vertices[a_to_b[self.scored]], self.true)
+
+
+def _test_shapes(config: ConfigDict, path: str | None) -> tuple[list[Member], str, Path | None]:
+    """The shapes, their name, and the file or folder that they come from, if `path` gave one."""
+    if path:
+        file = Path(path) / FAUST1K_FILE if (Path(path) / FAUST1K_FILE).exists() else Path(path)
+        return read_collection(file), file.name, file
+    if config.task == "template_matching" and config.data.path:
+        training, held_out = split_held_out(read_collection(config.data.path))
+        return held_out + training[: max(0, 2 - len(held_out))], OWN_SHAPES, None
+    if config.data.get("source") == "folder":
+        raise GaussJaxError("this model has no held-out shapes of its own; give --data")
+    return generated_members("test", GENERATED_SHAPES), "held-out generated bodies", None
+
+
+def _measured_shapes(members: list[Member], file: Path | None) -> list[Member]:
+    """Those along which errors are measured. A noisy variant of FAUST1k has no faces of its own."""
+    is_variant = file and file.name.startswith("FAUST") and members[0].shape.faces is None
+    if file and is_variant and file.with_name(FAUST1K_FILE).exists():
+        return read_collection(file.with_name(FAUST1K_FILE))
+    return members
+
+
+class Benchmark:
+    """Shapes with ground truth, and the pairs of them that are scored."""
+
+    def __init__(self, config: ConfigDict, path: str | None, limit: int | None) -> None:
+        self.members, self.name, file = _test_shapes(config, path)
+        self._in_vertex_order = all(
+            np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in self.members
+        )
+        has_paper_size = len(self.members[0].marks) == PAPER_POINTS
+        self.follows_paper = self._in_vertex_order and has_paper_size and self.name != OWN_SHAPES
+        measured = _measured_shapes(self.members, file if self.follows_paper else None)
+        self._rulers = [Ruler(member.shape) for member in measured]
+        pairs = paper_pairs if self.follows_paper else cyclic_pairs
+        self.pairs = pairs(len(self.members))[:limit]
+
+    def conditions(self, reads_any_frame: bool) -> tuple[Condition, ...]:
+        if self.follows_paper:  # Turning and reordering are then part of every condition.
+            return (*PAPER[:2], OUTLIERS) if reads_any_frame else PAPER
+        can_draw = (
+            self._in_vertex_order and len(self.members[0].marks) > DRAWN_POINTS + SCORED_POINTS
+        )
+        has_faces = all(member.shape.faces is not None for member in self.members)
+        return (WITH_FACES,) * has_faces + (DRAWN if can_draw else POINTS_ONLY,)
+
+    def trials(self, condition: Condition, disguised: bool = False) -> Iterator[Trial]:
+        """`disguised` also rotates, rescales, moves and reorders each shape at random."""
+        for number, (first, second) in enumerate(
+            self.pairs[: OUTLIER_PAIRS if condition == OUTLIERS else None]
+        ):
+            rng = random_stream(0, "trial", number)
+            marks = np.arange(len(self.members[first].marks))
+            marks = (
+                marks
+                if len(marks) <= PAPER_POINTS
+                else rng.choice(marks, SCORED_POINTS, replace=False)
+            )
+            a, a_vertices = _presented(self.members[first], marks, condition, disguised, rng)
+            b, b_vertices = _presented(self.members[second], marks, condition, disguised, rng)
+            order = np.argsort(a_vertices)
+            scored = order[
+                np.searchsorted(a_vertices, self.members[first].marks[marks], sorter=order)
+            ]
+            yield Trial(
+                a, b, scored, self.members[second].marks[marks], b_vertices, self._rulers[second]
+            )
+
+
+def _presented(
+    member: Member,
+    marks: np.ndarray,
+    condition: Condition,
+    disguised: bool,
+    rng: np.random.Generator,
+) -> tuple[Shape, np.ndarray]:
+    """The shape as the model gets it, and the original vertex of each of its rows."""
+    vertices, faces = member.shape
+    rows = np.arange(len(vertices))
+    if condition.drawn:
+        others = np.setdiff1d(rows, member.marks[marks])
+        rows = np.concatenate(
+            [member.marks[marks], rng.choice(others, DRAWN_POINTS, replace=False)]
+        )
+    if condition.permuted or disguised:
+        rows = rng.permutation(rows)
+    is_noisy = rng.random((len(rows), 1)) < condition.noisy_share
+    vertices = vertices[rows] + is_noisy * rng.normal(0, condition.noise, (len(rows), 3))
+    if disguised:
+        vertices = (
+            Rotation.random(rng=rng).apply(vertices) + rng.normal(size=3)
+        ) * 10 ** rng.uniform(-1, 1)
+    elif condition.rotated:
+        vertices = vertices @ paper_rotation(rng).T
+    return Shape(vertices, np.argsort(rows)[faces] if condition.faces else None), rows
+
+
+def paper_rotation(rng: np.random.Generator) -> np.ndarray:
+    """One of five with equal chance: about x, y and z in turn; about one of them; or none."""
+    axes = np.array([[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]])[rng.integers(5)]
+    return Rotation.from_euler("xyz", rng.uniform(0, 2 * np.pi, 3) * axes).as_matrix()

@@ -1,0 +1,1 @@
+"""The network of Riva et al., as its authors ran it."""

@@ -1,0 +1,93 @@
+"""A shape's samples, each with a "place": a vector that corresponding points have in common."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine, neighbour_matrix
+from gauss_jax.geometry.points import nearest
+from gauss_jax.geometry.surface import edge_graph, nearest_along
+from gauss_jax.matching.pipeline.samples import Samples
+
+NORMAL_LENGTH = 0.025  # Opposed normals keep touching surfaces twice this far apart.
+SAME_PART = 0.1  # Places much further apart than this are on different parts.
+OTHER_LIMB = 3 * SAME_PART
+FIT_NEIGHBOURS, SURFACE_NEIGHBOURS = 16, 48
+SPACING_RANK = 4  # The neighbour whose distance is the spacing of the samples.
+SPACINGS_PER_RIDGE = 6
+SPACE_SHARE, PLACE_SHARE = 0.8, 0.6  # Their squares sum to 1, so that distances keep their scale.
+LEAST_TRUST, SURE_TRUST = 0.05, 0.8
+LONGEST_PATH = 0.25  # Along the edges, to a sure sample.
+MOST_GRAPH_VERTICES = 200_000
+
+
+class Encoding(NamedTuple):
+    samples: Samples
+    places: LocalAffine
+    spread: np.ndarray  # Of each sample's place, as a length.
+    trust: np.ndarray  # 0 to 1.
+    neighbours: np.ndarray  # Of each sample along the surface, and
+    distances: np.ndarray  # how far they are.
+    owners: np.ndarray  # The sample that speaks for each vertex.
+    confidence: float  # That the whole shape was understood.
+    doubt: str  # In words, why it may not have been.
+
+
+def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:
+    """Coordinates in which touching surfaces are apart, if their normals are known."""
+    if normals is None or not normals.any():
+        return points
+    return np.column_stack([points, NORMAL_LENGTH * normals])
+
+
+def build_encoding(
+    samples: Samples,
+    places: np.ndarray,
+    spread: np.ndarray,
+    trust: np.ndarray,
+    confidence: float,
+    doubt: str,
+) -> Encoding:
+    trust = np.maximum(trust, LEAST_TRUST)
+    field = _smoothed_places(samples, places, trust)
+    # Neighbours in space and in place at once are neighbours along the surface.
+    joint = np.column_stack([SPACE_SHARE * samples.points, PLACE_SHARE * field.values])
+    joint = joint.astype(np.float32)
+    distances, neighbours = KDTree(joint).query(joint, min(SURFACE_NEIGHBOURS, len(joint)))
+    owners = _owners(samples, field.values, trust)
+    return Encoding(samples, field, spread, trust, neighbours, distances, owners, confidence, doubt)
+
+
+def _smoothed_places(samples: Samples, places: np.ndarray, trust: np.ndarray) -> LocalAffine:
+    """Each sample's place, fitted to those of its neighbours on the same part."""
+    oriented = oriented_points(samples.points, samples.normals)
+    distances, close = KDTree(oriented).query(oriented, FIT_NEIGHBOURS)
+    spacing = np.median(distances[:, SPACING_RANK])
+    same_part = np.square(places[close] - places[:, None]).sum(-1) / (SAME_PART + spacing) ** 2
+    kernel = neighbour_matrix(close, np.exp(-np.square(distances / spacing) - same_part))
+    return fit_local_affine(samples.points, places, trust, kernel, spacing / SPACINGS_PER_RIDGE)
+
+
+def _owners(samples: Samples, places: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    vertices = oriented_points(samples.standard_vertices(), samples.vertex_normals)
+    owners = nearest(vertices, oriented_points(samples.points, samples.normals))
+    if samples.vertex_normals is None or len(owners) > MOST_GRAPH_VERTICES:
+        return owners
+    return _owners_along_mesh(samples, places, trust, owners)
+
+
+def _owners_along_mesh(
+    samples: Samples, places: np.ndarray, trust: np.ndarray, owners: np.ndarray
+) -> np.ndarray:
+    """Where limbs touch, the nearest sample may be on the wrong one; edges never cross the gap."""
+    vertices = oriented_points(samples.standard_vertices(), samples.vertex_normals)
+    seats = nearest(oriented_points(samples.points, samples.normals), vertices)
+    sure = np.flatnonzero(
+        (trust > SURE_TRUST) & (np.linalg.norm(places[owners[seats]] - places, axis=1) < SAME_PART)
+    )
+    if len(sure) == 0:
+        return owners
+    reached = nearest_along(edge_graph(samples.shape), seats[sure], LONGEST_PATH / samples.scale)
+    is_astray = np.linalg.norm(places[sure[reached]] - places[owners], axis=1) > OTHER_LIMB
+    return np.where((reached >= 0) & is_astray, sure[reached], owners)

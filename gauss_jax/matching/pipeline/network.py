@@ -1,0 +1,34 @@
+"""What the pipeline and the evaluation need of a trained network, of either architecture."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.matching.pipeline.encoding import Encoding
+from gauss_jax.matching.pipeline.maps import match_encodings
+
+NamedShape = tuple[Shape, str]
+
+
+class Network(ABC):
+    config: ConfigDict
+    reads_any_frame: bool  # If so, its test shapes are turned, rescaled, moved and reordered.
+
+    @abstractmethod
+    def encode_pairs(
+        self, reference: NamedShape, others: Iterable[NamedShape]
+    ) -> Iterator[tuple[Encoding, Encoding, str]]:
+        """For each of the others: the reference's encoding, its own, and its name."""
+
+    def maps(self, a: Shape, b: Shape) -> Iterator[np.ndarray]:
+        """The refined map from a to b and then, only if it is asked for, the unrefined one."""
+        ((first, second, _),) = self.encode_pairs((a, "A"), [(b, "B")])
+        for refine in (True, False):
+            yield match_encodings(first, second, refine).a_to_b
+
+    def protocol_maps(self, a: Shape, b: Shape) -> Iterator[np.ndarray]:
+        """The same under the protocol of Riva et al., for 1,000-point bodies in metres."""
+        return self.maps(a, b)

@@ -1,0 +1,49 @@
+"""From two encodings to smooth deformations of each shape onto the other."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine, neighbour_matrix
+from gauss_jax.matching.pipeline.encoding import Encoding
+
+SIGMAS = (0.06, 0.05, 0.04, 0.03, 0.03)  # Of the fits, round by round.
+PLACE_WEIGHT = 0.9  # Of the network's places against positions, when matches are renewed.
+OUTLIER_DISTANCE = 0.12
+
+
+def deform(a: Encoding, b: Encoding, refine: bool) -> tuple[LocalAffine, LocalAffine]:
+    """A onto B and B onto A. Each round fits local affine maps to the matches, then renews them."""
+    keys = a.places.values, b.places.values
+    for sigma in SIGMAS if refine else SIGMAS[-1:]:
+        # Each side's matches also constrain the other's fit, which spreads them over the surface.
+        forward, backward = KDTree(keys[1]).query(keys[0]), KDTree(keys[0]).query(keys[1])
+        a_on_b, b_on_a = _fit(a, b, forward, backward, sigma), _fit(b, a, backward, forward, sigma)
+        keys = (
+            np.column_stack([a.samples.points, a_on_b.values, PLACE_WEIGHT * a.places.values]),
+            np.column_stack([b_on_a.values, b.samples.points, PLACE_WEIGHT * b.places.values]),
+        )
+    return a_on_b, b_on_a
+
+
+def _fit(
+    source: Encoding,
+    target: Encoding,
+    own: tuple[np.ndarray, np.ndarray],
+    reverse: tuple[np.ndarray, np.ndarray],
+    sigma: float,
+) -> LocalAffine:
+    """`own` and `reverse` are (distances, indices) of the matches from and to the source."""
+    count = len(source.trust)
+    rows = np.concatenate([np.arange(count), reverse[1]])
+    matches = np.concatenate([own[1], np.arange(len(target.trust))])
+    misfit = np.concatenate([own[0], reverse[0]]) / OUTLIER_DISTANCE
+    weights = source.trust[rows] * target.trust[matches] / (1 + misfit**2)
+    weights[count:] *= count / len(target.trust)
+    trust = np.bincount(rows, weights)
+    sums = [np.bincount(rows, weights * axis[matches]) for axis in target.samples.points.T]
+    sigma = max(sigma, 0.8 * np.median(source.distances[:, 4]))  # A sparse scan needs wider fits.
+    kernel = neighbour_matrix(
+        source.neighbours, np.exp(np.square(source.distances) / (-2 * sigma**2))
+    )
+    targets = np.stack(sums, axis=1) / trust[:, None]
+    return fit_local_affine(source.samples.points, targets, trust, kernel, sigma / 10)

@@ -1,0 +1,88 @@
+"""Reduce any scan or mesh to a few thousand even, clean points of standard size."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.cleaning import find_floor, object_areas
+from gauss_jax.geometry.points import rms_radius, spatial_order, systematic_sample, unit
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import face_areas, outward_faces, sample_surface, vertex_normals
+
+RADIUS = 0.5  # The RMS radius of a shape of standard size: about that of an adult, in metres.
+LEAST_POINTS = 20
+MOST_CANDIDATES = 16_384
+EVENNESS = 0.5  # Below 1, finely sampled parts such as hands keep more than their share of area.
+
+
+class Samples(NamedTuple):
+    """Points in spatial order. Subtracting `centre` and multiplying by `scale` gave them."""
+
+    points: np.ndarray
+    normals: np.ndarray  # Outward, or zero where unknown.
+    centre: np.ndarray
+    scale: float
+    shape: Shape
+    vertex_normals: np.ndarray | None
+
+    def standard_vertices(self) -> np.ndarray:
+        return (self.shape.vertices - self.centre) * self.scale
+
+
+def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
+    """At most `count` points: one set, and a second without the floor if there seems to be one."""
+    rng = np.random.default_rng(0)
+    points, normals, all_normals = _candidates(shape, count, rng)
+
+    def require_enough(found: int) -> None:
+        if found < LEAST_POINTS:
+            raise GaussJaxError(f"{name}: has {found} usable points; matching needs {LEAST_POINTS}")
+
+    def thinned(points: np.ndarray, normals: np.ndarray, areas: np.ndarray) -> Samples:
+        kept = np.flatnonzero(areas)
+        kept = kept[spatial_order(points[kept])]
+        if len(kept) > count:
+            kept = kept[np.unique(systematic_sample(areas[kept] ** EVENNESS, count))]
+        centre, scale = points[kept].mean(0), RADIUS / rms_radius(points[kept])
+        return Samples(
+            (points[kept] - centre) * scale, normals[kept], centre, scale, shape, all_normals
+        )
+
+    require_enough(len(points))
+    areas = object_areas(points)
+    require_enough(len(areas[areas > 0]))
+    options = [thinned(points, normals, areas)]
+    if (is_floor := find_floor(points, areas, rng)) is not None:
+        rest = points[~is_floor]
+        options.append(thinned(rest, normals[~is_floor], object_areas(rest)))
+    return options
+
+
+def _candidates(
+    shape: Shape, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Distinct points, their normals, and the normals of all vertices."""
+    vertices, faces = shape
+    if faces is not None and _faces_describe(shape):
+        sample = sample_surface(
+            vertices, faces, int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)), rng, EVENNESS
+        )
+        outward = outward_faces(vertices, faces)
+        normals = None if outward is None else vertex_normals(vertices, outward)
+        points = sample @ vertices
+        return points, 0 * points if normals is None else unit(sample @ normals), normals
+    # Sorting first makes the choice independent of the file's order.
+    direction = np.array([1, np.sqrt(2), np.pi])
+    rows = np.unique((vertices - vertices.min(0)) @ direction, return_index=True)[1]
+    points = vertices[
+        rng.choice(rows, MOST_CANDIDATES, replace=False) if len(rows) > MOST_CANDIDATES else rows
+    ]
+    return points, 0 * points, None
+
+
+def _faces_describe(shape: Shape) -> bool:
+    """False for a cloud that happens to carry a few faces."""
+    assert shape.faces is not None
+    is_used = np.bincount(shape.faces.ravel(), minlength=len(shape.vertices)) > 0
+    return bool(is_used.mean() > 0.3 and face_areas(shape.vertices, shape.faces[::7]).any())

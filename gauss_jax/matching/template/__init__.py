@@ -1,0 +1,1 @@
+"""Our ready-to-use network, which places each point of a shape on a template."""

@@ -1,0 +1,37 @@
+"""The template as a space of "places", in which distance is close to geodesic distance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from gauss_jax.geometry.points import farthest_points
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import edge_graph, geodesics
+from gauss_jax.matching.pipeline.samples import RADIUS
+
+GEODESIC_DIMENSIONS = 9
+LANDMARKS = 200
+
+
+class Template(NamedTuple):
+    places: np.ndarray  # (vertices, embedding)
+    anchors: np.ndarray  # (anchors, embedding): the classes that the network chooses between
+
+
+def build_template(shape: Shape, anchors: int) -> Template:
+    """Landmark MDS keeps touching parts apart; the coordinates keep thin parts round."""
+    landmarks = farthest_points(shape.vertices, LANDMARKS)
+    centred = shape.vertices - shape.vertices[landmarks].mean(0)
+    vertices = centred * RADIUS / np.sqrt(np.square(centred[landmarks]).sum(1).mean())
+    distances = geodesics(edge_graph(Shape(vertices, shape.faces)), landmarks)
+    apart = cdist(vertices[landmarks], vertices) + RADIUS  # Stands in between components.
+    squared = np.where(np.isfinite(distances), distances, apart) ** 2
+    among = squared[:, landmarks]
+    centring = np.eye(LANDMARKS) - 1 / LANDMARKS
+    values, vectors = np.linalg.eigh(-0.5 * centring @ among @ centring)
+    values, vectors = values[-GEODESIC_DIMENSIONS:], vectors[:, -GEODESIC_DIMENSIONS:]
+    vectors *= np.sign(vectors[0])  # Libraries differ in the signs that they return.
+    spread = -0.5 * (squared.T - among.mean(0)) @ (vectors / np.sqrt(np.maximum(values, 1e-6)))
+    places = np.concatenate([0.75 * vertices, 0.65 * spread], axis=1).astype(np.float32)
+    return Template(places, places[farthest_points(places, anchors)])

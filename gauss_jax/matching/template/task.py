@@ -1,0 +1,87 @@
+"""Training the template network."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from gauss_jax.bodies.body import load_body, skin
+from gauss_jax.matching.config import template_config
+from gauss_jax.matching.template.families import open_family
+from gauss_jax.matching.template.model import TemplateTransformer, read_out, template_loss
+from gauss_jax.matching.template.scanning import Scan, Surface, mesh_surface, simulate_scan
+from gauss_jax.randomness import random_stream
+from gauss_jax.training.source import Batch
+from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
+
+VALIDATION_SHAPES = 32
+
+
+def _surface(key: Array, example: Batch, places: Array) -> Surface:
+    """Bodies are skinned here, on the device."""
+    if "transforms" not in example:
+        return Surface(**example)
+    body = load_body()
+    with jax.default_matmul_precision("highest"):
+        vertices = skin(body, example["shapes"], example["transforms"])
+    return mesh_surface(key, vertices, jnp.asarray(body.faces), places)
+
+
+def build_task(config: ConfigDict) -> Task:
+    model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
+    family, batch_size = open_family(config), config.train.batch_size
+    places, anchors = map(jnp.asarray, family.template)
+
+    def init(key: Array) -> Variables:
+        few = jnp.zeros((8, 3))
+        return {**model.init(key, few, few), "constants": {"anchors": anchors}}
+
+    def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
+        surface_key, scan_key = jax.random.split(key)
+        scan = simulate_scan(scan_key, _surface(surface_key, example, places), config.data.points)
+        # Without the barrier XLA recomputes the scan inside each kernel that reads it.
+        scan = jax.lax.optimization_barrier(scan)
+        return scan, jnp.asarray(model.apply(variables, scan.points, scan.normals))
+
+    def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
+        def one(key: Array, example: Batch) -> Array:
+            scan, logits = scan_and_predict(variables, key, example)
+            return template_loss(logits, anchors, scan.places, scan.is_stray)
+
+        return jax.vmap(one)(examples.keys, examples.batch).sum(
+            where=examples.mask
+        ) / batch_size, {}
+
+    @jax.jit
+    def place_error(variables: Variables, batch: Batch) -> Array:
+        def one(inputs: tuple[Array, Batch]) -> tuple[Array, Array]:
+            scan, logits = scan_and_predict(variables, *inputs)
+            placed = read_out(jax.nn.softmax(logits[:, :-1]), anchors)
+            errors = placed.places[0] - scan.places
+            return jnp.linalg.norm(errors, axis=-1), scan.is_stray
+
+        keys = jax.random.split(jax.random.key(0), VALIDATION_SHAPES)
+        errors, is_stray = jax.lax.map(one, (keys, batch))
+        return errors.mean(where=~is_stray)
+
+    held_out = family.draw(
+        random_stream(0, "validation"), VALIDATION_SHAPES, np.arange(VALIDATION_SHAPES), True
+    )
+
+    def shares_outputs(pretrained: Variables) -> bool:
+        theirs = pretrained["constants"]["anchors"]
+        return theirs.shape == anchors.shape and np.allclose(theirs, anchors, atol=1e-3)
+
+    return Task(
+        init=init,
+        batch=family,
+        loss=loss,
+        validate=lambda variables: float(place_error(variables, held_out)),
+        examples=batch_size,
+        steps_per_epoch=config.data.steps_per_epoch,
+        data_name=family.name,
+        cpu_micro_batch=2,
+        defaults=template_config(),
+        shares_outputs=shares_outputs,
+    )

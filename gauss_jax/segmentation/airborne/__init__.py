@@ -1,0 +1,1 @@
+"""Our additions for airborne LiDAR: a second scale that finds terrain and noise."""

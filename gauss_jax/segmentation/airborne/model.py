@@ -1,0 +1,84 @@
+"""Two scales of the STPC network. The coarse one reads pillars, and finds the terrain and the
+noise. The fine one reads cells, with what the coarse one saw and their height above its terrain."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from gauss_jax.layers.neighbours import gather
+from gauss_jax.segmentation.paper.model import SegmentationNetwork
+from gauss_jax.segmentation.tiling.pillars import KINDS, PILLAR_CELLS, TERRAIN_KINDS
+from gauss_jax.segmentation.tiling.pyramid import Level
+
+EXAGGERATION = (1.0, 1.0, 2.0)  # Half a metre of height matters more than half a metre across.
+
+
+class Survey(NamedTuple):
+    """What the coarse network makes of each pillar."""
+
+    embedding: Float[Array, "pillars width"]
+    logits: Float[Array, "pillars kinds"]
+    plane: Float[Array, "pillars 3"]  # The terrain's slopes in x and y; its height above the foot.
+    support: Float[Array, "pillars 1"]  # How much terrain that plane rests on.
+
+
+class AirborneNetwork(SegmentationNetwork):
+    """The fine network, with the coarse one inside it. Both have the same `model` settings."""
+
+    def setup(self) -> None:
+        super().setup()
+        keys = {field.name for field in dataclasses.fields(self)} - {"parent", "name"}
+        shared = {key: getattr(self, key) for key in keys}
+        own: dict[str, Any] = {
+            "classes": len(KINDS),
+            "grid": PILLAR_CELLS * self.grid,
+            "point_head": False,
+        }
+        self.terrain = SegmentationNetwork(**shared | own)
+
+    def survey(self, features: Array, levels: list[Level], train: bool = False) -> Survey:
+        taller = [level._replace(points=level.points * jnp.array(EXAGGERATION)) for level in levels]
+        embedding = self.terrain.embed(features, taller, train)
+        logits = self.terrain.output(embedding)
+        is_terrain = jax.nn.softmax(jax.lax.stop_gradient(logits))[:, TERRAIN_KINDS].sum(-1)
+        return Survey(embedding, logits, *terrain_planes(levels[0], is_terrain))
+
+    def __call__(self, features: Array, levels: list[Level], details: Array, *coarse: Any) -> Array:
+        """`coarse` is the arguments of `survey`, then the last two of `cell_context`."""
+        context = cell_context(self.survey(*coarse[:2]), *coarse[2:])
+        return self.classify(self.embed(features, levels, context=context), details)
+
+
+def terrain_planes(feet: Level, is_terrain: Float[Array, " pillars"]) -> tuple[Array, Array]:
+    """A plane through the neighbouring feet, each weighted by its chance of being terrain."""
+    offsets = gather(feet.points, feet.neighbours) - feet.points[:, None]
+    x, y, z = jnp.unstack(offsets.clip(-100, 100), axis=-1)
+    weights = gather(is_terrain, feet.neighbours) ** 3 / (1 + (x**2 + y**2) / 2) ** 2 + 1e-9
+    support = weights.sum(1, keepdims=True)
+
+    def mean(values: Array) -> Array:
+        return (weights * values).sum(1, keepdims=True) / support
+
+    dx, dy, dz = x - mean(x), y - mean(y), z - mean(z)
+    ridge = 0.05  # In m². Feet along a line say nothing of the slope across it.
+    xx, xy, yy = mean(dx * dx) + ridge, mean(dx * dy), mean(dy * dy) + ridge
+    xz, yz, determinant = mean(dx * dz), mean(dy * dz), xx * yy - xy**2
+    along_x, along_y = (yy * xz - xy * yz) / determinant, (xx * yz - xy * xz) / determinant
+    height = mean(z) - along_x * mean(x) - along_y * mean(y)
+    return jnp.concatenate([along_x, along_y, height], -1), support
+
+
+def cell_context(
+    survey: Survey, pillars: Int[Array, " cells"], from_foot: Float[Array, "cells 3"]
+) -> Array:
+    """Each cell's share of the survey, given its pillar and its offset from that pillar's foot."""
+    embedding, logits, plane, support = (gather(part, pillars) for part in survey)
+    on_terrain = (from_foot[:, :2] * plane[:, :2]).sum(1) + plane[:, 2]
+    heights = jnp.stack([from_foot[:, 2] - on_terrain, from_foot[:, 2]], 1).clip(-500, 500)
+    sure = support / (support + 0.02)
+    parts = [embedding / 2, jax.nn.softmax(logits), sure, jnp.arcsinh(heights[:, 1:] / 0.2) / 2]
+    near = jnp.tanh(heights[:, :1] / jnp.array([0.15, 0.5, 2.0]))
+    return jnp.concatenate([*parts, 2 * sure * near, sure * jnp.arcsinh(heights[:, :1])], -1)

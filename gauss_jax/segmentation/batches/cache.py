@@ -1,0 +1,171 @@
+"""Grid-subsampled training clouds on disk. Crops read only the rows that they need."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from gauss_jax.errors import reading, writing
+from gauss_jax.geometry.points import spatial_order
+from gauss_jax.io.output import staged_folder
+from gauss_jax.prefetch import prefetched
+from gauss_jax.runtime import cache_folder, usable_cores
+from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.data.sources import Cloud
+from gauss_jax.segmentation.tiling.grid import Grid, cell_features, subsample
+from gauss_jax.segmentation.tiling.pillars import FEATURES, PILLAR_CELLS, Pillars, build_pillars
+from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split_regions
+from gauss_jax.segmentation.tiling.terrain import points_per_square_metre
+
+LAYOUT_VERSION = 3
+SETTINGS = (
+    "grid",
+    "region_cells",
+    "attributes",
+    "heights",
+    "thinning",
+    "classes",
+    "ignore",
+    "meanings",
+)
+RUN = 128  # Rows are stored in compact runs of this many.
+SAMPLES = 4  # Raw points kept per cell, whose labels the network is trained on.
+
+
+EXAMPLES = 16  # Positions kept of each label, on which crops can be centred.
+
+
+class Piece(NamedTuple):
+    """One region of one cloud, at one density."""
+
+    path: Path
+    origin: np.ndarray
+    run_centres: np.ndarray
+    codes: np.ndarray  # The labels that occur.
+    counts: np.ndarray  # Of each.
+    examples: np.ndarray  # (codes, EXAMPLES, 3)
+
+    @property
+    def pillar_path(self) -> Path:
+        return self.path.with_suffix(".pillars.npy")
+
+
+def cached_pieces(clouds: list[Cloud], data: ConfigDict) -> list[Piece]:
+    root = Path(data.cache or cache_folder() / "grids")
+    folders = prefetched(partial(_cached, root=root, data=data), clouds, usable_cores())
+    pieces = []
+    for folder in tqdm(
+        folders, "Subsampling", len(clouds), unit="cloud", delay=2, leave=False, disable=None
+    ):
+        for path in sorted(folder.glob("*.npz")):
+            with np.load(path) as summary:
+                pieces.append(Piece(path.with_suffix(".npy"), **summary))
+    return pieces
+
+
+def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
+    # No edit of a file can keep its change time, so a stale entry is never found.
+    with reading(cloud.source, "a labelled cloud"):
+        stats = [(path.resolve(), path.stat()) for path in cloud.files]
+    files = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+    settings = [data[setting] for setting in SETTINGS], bool(data.terrain_points)
+    key = repr((LAYOUT_VERSION, cloud.name, cloud.recipe, files, settings))
+    folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
+    if not (folder / "complete").exists():  # Two processes that both get here write the same.
+        with writing(root):
+            folder.mkdir(parents=True, exist_ok=True)
+            with staged_folder(folder) as scratch:
+                _write_pieces(cloud, scratch, data)
+            (folder / "complete").touch()
+    return folder
+
+
+def _write_pieces(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
+    with split_regions(cloud.read(), data, cloud.source) as regions:
+        for number, region in enumerate(regions.parts):
+            for variant, share in enumerate(
+                _kept_shares(region, () if cloud.recipe else data.thinning)
+            ):
+                chunks = partial(_thinned, region, share)
+                if next(chunks(), None) is not None:
+                    _write_piece(chunks, region.origin, folder / f"{number:06}_{variant}.npy", data)
+
+
+def _write_piece(
+    chunks: Callable[[], Iterator[np.ndarray]], origin: np.ndarray, path: Path, data: ConfigDict
+) -> None:
+    grid = subsample(chunks, data)
+    rows = _rows(grid, cell_features(grid, data), chunks())
+    if data.terrain_points:
+        pillars = build_pillars(grid, PILLAR_CELLS * data.grid)
+        rows["pillar"] = pillars.of_cells
+        np.save(path.with_suffix(".pillars.npy"), _pillar_rows(pillars, rows[pillars.feet]))
+    rows = rows.take(spatial_order(grid.points))
+    np.save(path, rows)
+    starts, rng = np.arange(0, len(rows), RUN), np.random.default_rng(0)
+    codes, counts = np.unique(rows["labels"], return_counts=True)
+    labels = rows["labels"].ravel()
+    chosen = [rng.choice(np.flatnonzero(labels == code), EXAMPLES) // SAMPLES for code in codes]
+    np.savez(
+        path.with_suffix(".npz"),
+        origin=origin + grid.corner / TICKS_PER_METRE,
+        run_centres=rows["point"][(starts + np.minimum(starts + RUN, len(rows))) // 2],
+        codes=codes,
+        counts=counts,
+        examples=rows["point"][np.array(chosen)],
+    )
+
+
+def _pillar_rows(pillars: Pillars, feet: np.ndarray) -> np.ndarray:
+    fields = [("point", "f4", 3), ("features", "f2", FEATURES), ("label", "i4"), ("rank", "i1")]
+    rows = np.zeros(len(feet), fields)
+    rows["point"], rows["features"], rows["rank"] = feet["point"], pillars.features, pillars.ranks
+    has_ground = (feet["labels"] == asprs.GROUND).any(1)  # Grass shares its cell with the ground.
+    rows["label"] = np.where(has_ground, asprs.GROUND, feet["labels"][:, 0])
+    return rows
+
+
+def _kept_shares(region: Region, densities: tuple[float, ...]) -> list[float]:
+    """1 for the region as it is, then a share for each density (points/m²) well below its own."""
+    if not densities:
+        return [1.0]
+    own = points_per_square_metre(c["ticks"][:, :2] / TICKS_PER_METRE for c in region.chunks())
+    return [1.0, *(density / own for density in densities if density < 0.7 * own)]
+
+
+def _thinned(region: Region, share: float) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(0)
+    for chunk in region.chunks():
+        if len(kept := chunk if share >= 1 else chunk[rng.random(len(chunk)) < share]):
+            yield kept
+
+
+def _rows(grid: Grid, features: np.ndarray, chunks: Iterator[np.ndarray]) -> np.ndarray:
+    fields = [
+        ("point", "f4", (3,)),
+        ("features", "f2", features.shape[1:]),
+        ("offsets", "f2", (SAMPLES, 3)),
+        ("attributes", "u1", (SAMPLES, 3)),
+        ("labels", "i4", (SAMPLES,)),
+        ("pillar", "i4"),
+    ]
+    rows, rng = np.zeros(len(grid.keys), fields), np.random.default_rng(0)
+    rows["point"], rows["features"] = grid.points, features
+    # Each slot keeps the raw point that drew the lowest ticket: a uniform choice, streamed.
+    lowest = np.full((SAMPLES, len(rows)), np.inf)
+    for chunk in chunks:
+        cells = grid.cells_of(chunk)
+        offsets = grid.offsets(chunk, cells)
+        for slot in range(SAMPLES):
+            tickets = rng.random(len(chunk))
+            np.minimum.at(lowest[slot], cells, tickets)
+            won = np.flatnonzero(tickets == lowest[slot, cells])
+            rows["offsets"][cells[won], slot] = offsets[won]
+            rows["attributes"][cells[won], slot] = chunk["attributes"][won]
+            rows["labels"][cells[won], slot] = chunk["label"][won]
+    return rows

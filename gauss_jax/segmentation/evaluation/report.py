@@ -1,0 +1,155 @@
+"""Score a segmentation model on every raw point of whole clouds, and write submissions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.cloud import UNLABELLED, Points
+from gauss_jax.io.labelled import write_labelled
+from gauss_jax.io.points import preview_points
+from gauss_jax.io.tables import CHUNK_ROWS
+from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.classes import class_numbers, class_sets
+from gauss_jax.segmentation.data.benchmarks import READERS
+from gauss_jax.segmentation.data.catalogue import class_names, open_data
+from gauss_jax.segmentation.data.sources import Cloud, labelled_files
+from gauss_jax.segmentation.evaluation.ground import ground_error, terrain_error
+from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
+from gauss_jax.segmentation.segmenter import Segmenter
+from gauss_jax.training.runs import Run
+from gauss_jax.viz.plots import confusion_plot
+from gauss_jax.viz.report import Report, table
+from gauss_jax.viz.shapes import class_picture
+
+PUBLISHED = {
+    "s3dis": "66.56 on Area 5",
+    "semantic3d": "76.2 on the reduced-8 test set",
+    "semantickitti": "54.6 on the test set",
+}
+MOST_CLOUD_ROWS = 20
+
+
+def held_out_clouds(model: Segmenter, path: str | None) -> list[Cloud]:
+    data = model.config.data
+    if path and data.source not in READERS:
+        held_out = Path(path) / "val"
+        return labelled_files(
+            held_out if held_out.is_dir() else Path(path), data, model.codes.tolist()
+        )
+    if not (path or data.path or data.source == "generated"):
+        raise GaussJaxError("this model has no held-out data of its own; give --data")
+    if clouds := open_data(data, path or data.path).test:
+        return clouds
+    raise GaussJaxError(f"{path or data.path}: has no held-out clouds to score; give --data")
+
+
+def _predict(model: Segmenter, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+    """True labels and predicted codes."""
+    true = []
+
+    def chunks() -> Iterator[Points]:
+        for points in cloud.read():
+            if points.labels is not None:
+                true.append(points.labels.astype(np.int32))
+            yield points
+
+    predicted = model.label(chunks(), cloud.source, model.config.data.votes).labels
+    return np.concatenate(true or [np.zeros(0, np.int32)]), predicted
+
+
+def ground_figures(
+    cloud: Cloud, true: np.ndarray, predicted: np.ndarray, data: ConfigDict
+) -> dict[str, float]:
+    """Unlabelled points count as not ground, since the ISPRS samples label nothing else."""
+    is_true, is_predicted = np.isin(true, asprs.TERRAIN), np.isin(predicted, asprs.TERRAIN)
+    if not is_true.any():
+        return {}
+    unsure = [label for label, codes in class_sets(data).items() if {*codes} & {*asprs.TERRAIN}]
+    is_scored, coordinates = ~np.isin(true, unsure), (points.xyz for points in cloud.read())
+    return {
+        "ground error": ground_error(is_true[is_scored], is_predicted[is_scored]),
+        "terrain error": terrain_error(coordinates, is_true, is_predicted),
+    }
+
+
+def _has_ground(names: dict[int, str]) -> bool:
+    return names.get(asprs.GROUND) == asprs.NAMES[asprs.GROUND]
+
+
+def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Sets, and points without a prediction, are left out. In parts, for large stations."""
+    total = np.zeros((len(codes), len(codes)), int)
+    for start in range(0, len(true), CHUNK_ROWS):
+        numbers = class_numbers(predicted[start : start + CHUNK_ROWS], codes)
+        truth = np.where(
+            numbers < 0, UNLABELLED, class_numbers(true[start : start + CHUNK_ROWS], codes)
+        )
+        total += confusion_matrix(truth, numbers, len(codes))
+    return total
+
+
+def _figures(confusion: np.ndarray, names: dict[int, str]) -> dict[str, float]:
+    figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
+    occurring = {code for code, count in zip(names, confusion.sum(1), strict=True) if count}
+    if _has_ground(names) and occurring & {*asprs.VEGETATION, asprs.BUILDING}:
+        figures["3-class mIoU"] = three_class_miou(confusion, list(names))
+    return figures
+
+
+def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
+    names = class_names(model.config.data, model.codes.tolist())
+    total, submitted = np.zeros((len(names), len(names)), int), 0
+    clouds: list[dict[str, Any]] = []
+    by_cloud: dict[str, dict[str, float | None]] = {}
+    for cloud in tqdm(held_out_clouds(model, data)[:limit], "Scoring", leave=False, disable=None):
+        true, predicted = _predict(model, cloud)
+        if cloud.submission:
+            target = out / "submission" / cloud.submission
+            target.parent.mkdir(parents=True, exist_ok=True)
+            write_labelled(cloud.files[0], target, predicted, None)
+            submitted += 1
+            continue
+        if not clouds:
+            rows, xyz = preview_points(cloud.read(), len(true))
+            views = {f"{cloud.name}: truth": true[rows], "prediction": predicted[rows]}
+            class_picture(xyz, views, names).savefig(out / "segmentation.png")
+        confusion = _confusion(true, predicted, model.codes)
+        clouds.append({"cloud": cloud.name, **_figures(confusion, names)})
+        if _has_ground(names):
+            clouds[-1] |= ground_figures(cloud, true, predicted, model.config.data)
+        by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
+        total += confusion
+    if not total.any() and not submitted:
+        raise GaussJaxError(f"{data or run.name}: has no points labelled with the codes {[*names]}")
+
+    headline = _figures(total, names) if clouds else {}
+    for key in ("ground error", "terrain error"):  # Means over clouds, as in the ISPRS test.
+        if found := [row[key] for row in clouds if key in row]:
+            headline[key] = float(np.mean(found))
+    classes = [
+        {"code": code, "class": names[code], "points": int(count), "IoU": iou}
+        for code, count, iou in zip(names, total.sum(1), scores(total)["IoU"], strict=True)
+    ]
+    text = [f"{run.name} at step {run.step}, trained on {run.data_name}."]
+    if clouds:
+        shown = clouds if len(clouds) <= MOST_CLOUD_ROWS else []
+        text += [table([*shown, {"cloud": "all", **headline}]), table(classes)]
+        if len(shown) > 1:
+            text.append(table([{"IoU": name, **own} for name, own in by_cloud.items()], 2))
+    if run.config.data.source in PUBLISHED:
+        text.append(f"Published mIoU, in percent: {PUBLISHED[run.config.data.source]}.")
+    if submitted:
+        text.append(f"Predictions for {submitted} unlabelled clouds are in submission/.")
+    record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
+    record |= {
+        "headline": headline,
+        "classes": classes,
+        "clouds": [row | {"IoU": by_cloud[row["cloud"]]} for row in clouds],
+        "confusion": total.tolist(),
+    }
+    return Report("\n\n".join(text), record, confusion_plot(total, list(names.values())))

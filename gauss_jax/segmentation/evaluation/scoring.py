@@ -1,0 +1,36 @@
+"""Scores from a confusion matrix, whose rows are true classes and columns predicted ones."""
+
+from typing import Any
+
+import numpy as np
+
+from gauss_jax.segmentation import asprs
+
+
+def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Points whose true class number is negative are left out."""
+    pairs = (true.astype(np.int64) * classes + predicted)[true >= 0]
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+
+def scores(confusion: np.ndarray) -> dict[str, Any]:
+    """Means are over the classes that truly occur; the IoU of the others is None."""
+    correct, true, predicted = np.diag(confusion), confusion.sum(1), confusion.sum(0)
+    occurs = true > 0
+    iou = correct / np.maximum(true + predicted - correct, 1)
+    count = max(occurs.sum(), 1)
+    return {
+        "OA": float(correct.sum() / max(true.sum(), 1)),
+        "mAcc": float((correct[occurs] / true[occurs]).sum() / count),
+        "mIoU": float(iou[occurs].sum() / count),
+        "IoU": [
+            float(value) if present else None for value, present in zip(iou, occurs, strict=True)
+        ],
+    }
+
+
+def three_class_miou(confusion: np.ndarray, codes: list[int]) -> float:
+    """Ground, vegetation and building in ASPRS codes, over the points truly in one of them."""
+    groups = [np.isin(codes, group) for group in (asprs.GROUND, asprs.VEGETATION, asprs.BUILDING)]
+    merge = np.array([*groups, ~np.any(groups, axis=0)], int)
+    return scores(merge @ confusion @ merge.T * [[1], [1], [1], [0]])["mIoU"]

@@ -1,0 +1,1 @@
+"""Airborne training scenes, made of real tiles and of what those tiles lack."""

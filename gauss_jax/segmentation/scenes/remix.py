@@ -1,0 +1,180 @@
+"""New airborne scenes from pieces of the training tiles, which must have ASPRS codes.
+
+A few tiles hold a few dozen buildings, and hardly a cliff, a bridge or a stray point. A scene is a
+mosaic of tiles laid over generated land, with more things set down on it, as some scanner saw it.
+"""
+
+import functools
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.cloud import Points
+from gauss_jax.randomness import random_stream
+from gauss_jax.segmentation.asprs import BUILDING, GROUND, HIGH, LOW, MEDIUM, NOISE, OTHER
+from gauss_jax.segmentation.classes import class_sets
+from gauss_jax.segmentation.data.sources import Cloud
+from gauss_jax.segmentation.scenes import sensors, structures
+from gauss_jax.segmentation.scenes.relief import Land, generate_land
+from gauss_jax.segmentation.scenes.rows import (
+    heading,
+    is_solid,
+    is_terrain,
+    joined,
+    log_uniform,
+    new_rows,
+    only,
+    pulses,
+)
+from gauss_jax.segmentation.scenes.tiles import (
+    DENSE,
+    Tile,
+    choose_tile,
+    cut_object,
+    mosaic,
+    read_tile,
+)
+
+RECIPE = "remixed scenes 1"  # Keys their cache: count it up with any change in this package.
+MOST_TILES = 40
+SCENE_POINTS, SIDES = 130_000, (80, 400)
+SPARSE_DENSITIES, DENSE_DENSITIES = (0.15, DENSE), (DENSE, 35)
+OBJECTS = {BUILDING: 10, OTHER: 20, LOW: 8, MEDIUM: 14, HIGH: 12}  # At most, in a dense scene.
+LEAST_SEEDS = 300
+MOST_HOUSES = 30
+# The chance of each.
+HOUSES, HALLS, BRIDGES, POWER_LINES, BARRENS, NORMALISED = 0.45, 0.35, 0.25, 0.3, 0.18, 0.05
+WILD, WILD_IF_STEEP = 0.12, 0.45  # The chance that a scene is made of tiles without buildings.
+STEEP, STEEPEST_FOR_PLANTS = 0.6, 2.5
+
+
+def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
+    if data.remixes and data.attributes == "rgb":
+        raise GaussJaxError("remixed scenes have no colours; set data.remixes=0")
+    chosen = np.sort(random_stream(0, "tiles").permutation(len(clouds))[:MOST_TILES])
+    clouds, lock = [clouds[index] for index in chosen], threading.Lock()
+    noise = [label for label, members in class_sets(data).items() if {*members} <= {*NOISE}]
+    read_tiles = functools.cache(lambda: [*filter(None, (read_tile(c, noise) for c in clouds))])
+
+    def read(index: int) -> Iterator[Points]:
+        with lock:
+            tiles = read_tiles()
+        if not tiles:
+            raise GaussJaxError("data.remixes needs tiles with ground, class 2; or set it to 0")
+        yield remix(tiles, random_stream(0, "remix", index))
+
+    files = tuple(file for cloud in clouds for file in cloud.files)
+    recipe = " ".join([RECIPE, *(cloud.recipe for cloud in clouds)])
+    return [
+        Cloud(f"remix {k}", files, functools.partial(read, k), recipe=recipe)
+        for k in range(data.remixes)
+    ]
+
+
+def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
+    density = log_uniform(rng, *(DENSE_DENSITIES if rng.random() < 0.5 else SPARSE_DENSITIES))
+    density = min(density, max(tile.density for tile in tiles))
+    tiles = [tile for tile in tiles if tile.density > 0.7 * density]
+    side = float(np.clip((SCENE_POINTS / density) ** 0.5, *SIDES))
+    ground_density = 0.7 * density  # Pulses, rather than returns.
+    is_normalised = rng.random() < NORMALISED  # Delivered as heights above the ground.
+    land = Land(side) if is_normalised else generate_land(side, rng)
+    is_steep = np.quantile(land.slope(land.z), 0.9) > STEEP
+    is_wild = rng.random() < (WILD_IF_STEEP if is_steep else WILD)
+    tiles = [
+        tile for tile in tiles if not is_wild or len(tile.seeds[BUILDING]) < LEAST_SEEDS
+    ] or tiles
+    rows = mosaic([choose_tile(tiles, rng) for _ in range(rng.integers(1, 4))], side, density, rng)
+    if density > DENSE:
+        rows = _with_objects(rows, tiles, land, density, rng)
+    if rng.random() < BARRENS:
+        land.is_bare |= land.field(rng, 5, 80) > rng.uniform(-2, 0.5)
+
+    builders = []
+    if rng.random() < BRIDGES and not is_normalised:
+        builders.append(structures.plan_bridge(land, ground_density, rng))
+    elif not is_wild:
+        for _ in range(rng.integers(1, 3) * (rng.random() < HALLS / (1 - BRIDGES))):
+            builders.append(structures.plan_building(land, ground_density, True, rng))
+    for _ in range(
+        rng.integers(min(MOST_HOUSES, int(side / 10))) * (rng.random() < HOUSES / (1 + 2 * is_wild))
+    ):
+        builders.append(structures.plan_building(land, ground_density, False, rng))
+    rows = _draped(rows, land, ground_density, rng)
+    for build in builders:
+        rows = build(rows)
+    for _ in range(rng.integers(1, 3) * (rng.random() < POWER_LINES)):
+        rows = structures.add_power_line(rows, land, ground_density, rng)
+    if is_normalised:
+        rows["z"] = np.where(is_terrain(rows), 0, rows["height"])
+    else:
+        rows = sensors.delivered(rows, land, density, rng)
+    xy = rows["xy"] @ heading(rng) if rng.random() < 0.5 else rows["xy"]
+    return Points(
+        np.column_stack([xy, rows["z"]]).astype(float), rows["label"], returns=rows["returns"]
+    )
+
+
+def _with_objects(
+    rows: np.ndarray, tiles: list[Tile], land: Land, density: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Seen from above, a roof or a car hides all beneath it, and a plant hides a share."""
+    pixel = 1.5 / density**0.5
+
+    def keys(part: np.ndarray) -> np.ndarray:
+        x, y = ((part["xy"] + land.side / 2) // pixel).astype(int).clip(0, count - 1).T
+        return x * count + y
+
+    count, pieces = int(land.side / pixel) + 1, [rows]
+    tops, owners, shade = np.zeros(count**2), np.zeros(count**2, int), [0.0]
+    for label, most in OBJECTS.items():
+        donors = [tile for tile in tiles if len(tile.seeds[label]) > LEAST_SEEDS]
+        for _ in range(rng.integers(most + 1) if donors else 0):
+            piece = cut_object(choose_tile(donors, rng), label, density, rng)
+            piece["xy"] += land.spot(rng, 0.45)
+            is_higher = piece["z"] > tops[keys(piece)]
+            np.maximum.at(tops, keys(piece), piece["z"].astype(float))
+            owners[keys(piece)[is_higher]] = len(pieces)
+            shade.append(1 if label in (BUILDING, OTHER) else rng.uniform(0.2, 0.8))
+            pieces.append(piece)
+    own = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
+    rows = joined(*pieces)
+    over, top = owners[keys(rows)], tops[keys(rows)]
+    shaded = np.array(shade)[over] * ((over != own) & (rows["z"] < top))
+    rows["returns"][(top > sensors.CANOPY_HEIGHT) & (rng.random(len(rows)) < shaded)] = 2
+    return only(rows, rng.random(len(rows)) >= shaded)
+
+
+def _draped(rows: np.ndarray, land: Land, density: float, rng: np.random.Generator) -> np.ndarray:
+    """Roofs stay level, and all else follows the land. Bare land and water get new points."""
+    slope = land.slope(land.z)
+    is_cleared = land.is_bare | land.is_water | (slope > STEEPEST_FOR_PLANTS)
+    anchors = rows["xy"] + rows["to_anchor"]
+    ground, lift = land.height(rows["xy"]), land.height(anchors)
+    rows["z"] += lift
+    rows["height"] += lift - ground
+    is_buried = is_solid(rows) & (rows["height"] < 0.3) & (lift < ground - 0.3)
+    rows["z"][is_buried], rows["label"][is_buried], rows["height"][is_buried] = (
+        ground[is_buried],
+        GROUND,
+        0,
+    )
+    rows = only(rows, ~land.at(is_cleared, rows["xy"]))
+
+    xy = pulses(np.full(2, land.side / 2), density, rng)
+    xy = xy[land.at(is_cleared, xy)]
+    # A face is higher than it is wide, and an oblique scan sees some of that.
+    extra = (slope.ravel() - 1).clip(0) * land.pixel**2 * density * rng.uniform(0, 0.5)
+    faces = np.repeat(land.xy.reshape(-1, 2), rng.poisson(extra), axis=0)
+    xy = np.concatenate([xy, faces + rng.uniform(-0.5, 0.5, faces.shape) * land.pixel])
+    bare = new_rows(xy, land.height(xy), GROUND)
+    is_wet = land.at(land.is_water, xy)
+    water, bare = sensors.water_returns(only(bare, is_wet), land, rng), only(bare, ~is_wet)
+    bare["z"] += rng.normal(0, log_uniform(rng, 0.008, 0.05), len(bare))
+    bare["z"] += land.at(land.field(rng, 1.5, 12), bare["xy"]) * log_uniform(rng, 0.005, 0.1)
+    ledges = np.clip(land.at(slope, bare["xy"]) - 1, 0, 1) * rng.uniform(0, 0.4)
+    bare["xy"] += rng.normal(0, 1, (len(bare), 2)) * ledges[:, None]
+    return joined(rows, bare, water)

@@ -1,0 +1,59 @@
+"""The points of a scene in the making. All lengths in this package are in metres."""
+
+import numpy as np
+
+from gauss_jax.segmentation.asprs import BRIDGE, BUILDING, TERRAIN
+
+ROW = np.dtype(
+    [
+        ("xy", "f4", 2),
+        ("z", "f4"),
+        ("height", "f4"),  # Above the very ground.
+        ("to_anchor", "f4", 2),  # A roof moves as one piece, with the ground at this offset.
+        ("label", "i4"),
+        ("returns", "u1", 2),
+    ]
+)
+
+
+def new_rows(xy: np.ndarray, z: np.ndarray | float, label: int) -> np.ndarray:
+    rows = np.zeros(len(xy), ROW)
+    rows["xy"], rows["z"], rows["label"], rows["returns"] = xy, z, label, 1
+    return rows
+
+
+def joined(*parts: np.ndarray) -> np.ndarray:
+    """As bytes, which is many times faster than field by field."""
+    return np.concatenate([part.view(f"V{ROW.itemsize}") for part in parts]).view(ROW)
+
+
+def only(rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return rows.take(np.flatnonzero(mask))
+
+
+def is_terrain(rows: np.ndarray) -> np.ndarray:
+    return np.isin(rows["label"], TERRAIN)
+
+
+def is_solid(rows: np.ndarray) -> np.ndarray:
+    return np.isin(rows["label"], (BUILDING, BRIDGE))
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def heading(rng: np.random.Generator) -> np.ndarray:
+    """A random frame: its rows are the unit vectors along and across."""
+    angle = rng.uniform(0, 2 * np.pi)
+    return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]], np.float32)
+
+
+def pulses(half_sides: np.ndarray, density: float, rng: np.random.Generator) -> np.ndarray:
+    """Where a scanner hits a rectangle around the origin: in rows, more or less regular."""
+    spacing = density**-0.5 * log_uniform(rng, 0.7, 1.4) ** np.array([1, -1])
+    reach = np.linalg.norm(half_sides)
+    axes = [np.arange(-reach, reach + step, step) for step in spacing]
+    xy = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)
+    xy = (xy + rng.normal(0, rng.uniform(0.05, 0.6), xy.shape) * spacing) @ heading(rng)
+    return xy[(np.abs(xy) < half_sides).all(1)]

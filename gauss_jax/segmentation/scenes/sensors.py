@@ -1,0 +1,126 @@
+"""What scanners, software and vendors do to a cloud before it is delivered."""
+
+import numpy as np
+from scipy import ndimage
+
+from gauss_jax.segmentation.asprs import GROUND, HIGH_NOISE, LOW, LOW_NOISE, WATER
+from gauss_jax.segmentation.scenes.relief import Land
+from gauss_jax.segmentation.scenes.rows import (
+    heading,
+    is_solid,
+    is_terrain,
+    joined,
+    log_uniform,
+    new_rows,
+    only,
+)
+
+# The chance of each.
+CLOSED_CANOPY, ONE_RETURN, PHOTOGRAMMETRY, THICK, GAPS, NOISY = 0.3, 0.16, 0.06, 0.2, 0.3, 0.4
+CANOPY_HEIGHT = 5
+
+
+def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Generator) -> np.ndarray:
+    if rng.random() < CLOSED_CANOPY:
+        rows = _closed_canopy(rows, land, density, rng)
+    kind = rng.random()
+    if kind < PHOTOGRAMMETRY:
+        rows = _surface_only(rows, land, density, rng)
+    elif kind < PHOTOGRAMMETRY + ONE_RETURN:
+        number, count = rows["returns"].T
+        rows = only(rows, number <= 1 if rng.random() < 0.6 else number >= count)
+        rows["returns"] = rows["returns"] if rng.random() < 0.4 else 1
+    if rng.random() < THICK:
+        rows = _thickened(rows, rng)
+    elif rng.random() < 0.3:
+        rows["z"] += rng.normal(0, rng.uniform(0, 0.04), len(rows))
+    if rng.random() < GAPS:
+        rows = _with_gaps(rows, land, rng)
+    return joined(rows, *_noise(rows, rng)) if rng.random() < NOISY and len(rows) else rows
+
+
+def _pixels(
+    rows: np.ndarray, land: Land, pixel: float
+) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """Each row's pixel, and a raster of zeros that holds them all."""
+    count = int(land.side / pixel) + 1
+    pixels = ((rows["xy"] + land.side / 2) // pixel).astype(int).clip(0, count - 1)
+    return tuple(pixels.T), np.zeros((count, count), np.float32)
+
+
+def _closed_canopy(
+    rows: np.ndarray, land: Land, density: float, rng: np.random.Generator
+) -> np.ndarray:
+    """In leaf, or in the tropics, few pulses reach the ground."""
+    pixels, cover = _pixels(rows, land, max(1.5, 2 / density**0.5))
+    np.maximum.at(cover, pixels, (rows["height"] > CANOPY_HEIGHT) & ~is_solid(rows))
+    is_shaded = ndimage.grey_closing(cover, 3)[pixels] > 0
+    through = log_uniform(rng, 0.01, 0.4) * np.exp(land.at(land.field(rng, 4, 30), rows["xy"]))
+    chance = through ** np.clip(1 - rows["height"] / log_uniform(rng, 4, 25), 0, 1)
+    return only(rows, ~is_shaded | is_solid(rows) | (rng.random(len(rows)) < chance))
+
+
+def _surface_only(
+    rows: np.ndarray, land: Land, density: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Photographs give the top surface alone, with its edges rounded."""
+    pixels, tops = _pixels(rows, land, 1.3 / density**0.5)
+    tops -= np.inf
+    np.maximum.at(tops, pixels, rows["height"])
+    tops = ndimage.grey_closing(tops, 2).clip(0)
+    smooth = ndimage.gaussian_filter(tops, rng.uniform(0.3, 0.9))[pixels]
+    is_top = rows["height"] > tops[pixels] - 0.4
+    rows["z"] += (smooth - rows["height"]).clip(-1, 0.15) * (smooth > 0.3)
+    rows["z"] += land.at(land.field(rng, 1, 6), rows["xy"]) * rng.uniform(0, 0.06)
+    rows["returns"] = 1
+    return only(rows, is_top)
+
+
+def _thickened(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Scatter in range, and flight strips that do not agree. Grass is lost in it."""
+    scatter, misfit = log_uniform(rng, 0.04, 0.22), rng.uniform(0, 0.35) * (rng.random() < 0.4)
+    strips = rng.integers(2, size=len(rows)) - 0.5
+    rows["z"] += rng.normal(0, scatter, len(rows)) + misfit * strips
+    rows["xy"] += rng.normal(0, scatter, (len(rows), 2))
+    rows["label"][(rows["label"] == LOW) & (rows["height"] < 2.5 * scatter + misfit / 2)] = GROUND
+    return rows
+
+
+def _with_gaps(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndarray:
+    """Strips overlap in places, leave holes in others, and end in the middle of a tile."""
+    across = rows["xy"] @ heading(rng)[0] - land.spot(rng)[0]
+    is_thinned = (across > 0) & (rng.random(len(rows)) < rng.uniform(0.2, 0.7))
+    in_hole = land.at(land.field(rng, 8, 60), rows["xy"]) > rng.uniform(1.2, 3)
+    is_missed = np.abs(across) < rng.uniform(1, 8) * (rng.random() < 0.3)
+    return only(rows, ~(is_thinned | in_hole | is_missed))
+
+
+def _noise(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Single points and clumps, below the ground and in the air."""
+    parts = []
+    ground = rows["z"] - rows["height"] * ~is_terrain(rows)
+    for label, sign, nearest, farthest in ((LOW_NOISE, -1, 1.5, 60), (HIGH_NOISE, 1, 45, 500)):
+        singles = round(len(rows) * log_uniform(rng, 5e-5, 5e-3)) * (rng.random() < 0.8)
+        clumps = rng.integers(1, 6) * (rng.random() < 0.4)
+        sizes = [1] * singles + [int(log_uniform(rng, 3, 80)) for _ in range(clumps)]
+        seeds = np.repeat(rng.integers(len(rows), size=len(sizes)), sizes)
+        distances = np.exp(rng.uniform(np.log(nearest), np.log(farthest), len(sizes)))
+        distances *= np.where(rng.random(len(sizes)) < 0.01, 100, 1)  # Such as −9999 for no data.
+        spread = np.repeat(np.sqrt(np.subtract(sizes, 1)) * log_uniform(rng, 0.1, 0.8), sizes)
+        offsets = rng.normal(0, 1, (len(seeds), 3)) * spread[:, None] * (1, 1, rng.uniform(0, 0.6))
+        z = ground[seeds] + sign * (np.repeat(distances, sizes) + np.abs(offsets[:, 2]))
+        xy = rows["xy"][seeds] + offsets[:, :2] + rng.normal(0, 0.2, (len(seeds), 2))
+        parts.append(new_rows(xy, z, label))
+        parts[-1]["returns"] = rows["returns"][seeds]
+    return parts
+
+
+def water_returns(water: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndarray:
+    """Calm water mirrors most pulses away; a rough sea returns them all."""
+    patchiness = land.at(land.field(rng, 10, 100), water["xy"]) * rng.uniform(0, 1.5)
+    water = only(water, rng.random(len(water)) < log_uniform(rng, 0.04, 1.5) * np.exp(patchiness))
+    waves = log_uniform(rng, 0.02, 0.25) * (rng.random() < 0.35)
+    water["z"] += waves * land.at(land.field(rng, 2, log_uniform(rng, 4, 25)), water["xy"])
+    water["z"] += rng.normal(0, log_uniform(rng, 0.01, 0.07), len(water))
+    water["label"] = WATER
+    return water

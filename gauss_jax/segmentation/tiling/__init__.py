@@ -1,0 +1,1 @@
+"""From a cloud of any size to grids and windows; training and inference share it."""
