@@ -24,7 +24,7 @@ MEANINGS = (
 
 def get_config() -> ConfigDict:
     config = aerial_config()
-    config.data.update(meanings=MEANINGS, remixes=900)
+    config.data.update(meanings=MEANINGS, remixes=1200)
     config.data.validation = "0299_6802,fr_forest_d,fr_village_c,nl_delft_c"
-    config.train.steps = 14_000
+    config.train.steps = 13_000
     return config

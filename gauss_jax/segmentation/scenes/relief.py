@@ -7,7 +7,8 @@ from gauss_jax.segmentation.scenes.rows import heading, log_uniform
 
 PIXELS = 384
 LEVEL, MOUNTAINOUS = 0.35, 0.2  # Shares of scenes; the rest are hilly.
-CLIFFS, ROCK, EARTHWORKS, WATER = 0.35, 0.2, 0.45, 0.3  # The chance of each.
+# The chance of each.
+CLIFFS, ROCK, CRAGS, TERRACES, EARTHWORKS, WATER = 0.35, 0.15, 0.14, 0.25, 0.5, 0.3
 
 
 class Land:
@@ -71,13 +72,18 @@ def generate_land(side: float, rng: np.random.Generator) -> Land:
         hills = np.hypot(hills, rng.uniform(0, 0.2)) * rng.choice([-1, 1])
     land.z += hills * slope / land.slope(hills).mean()
     land.z += land.xy @ heading(rng)[0] * slope * rng.uniform(0, 1.1)
+    has_crags = rng.random() < CRAGS
+    if not has_crags and rng.random() < TERRACES:
+        _add_terraces(land, rng)
     for _ in range(rng.integers(1, 4) * (rng.random() < CLIFFS)):
         _add_cliff(land, rng)
     if rng.random() < ROCK * (1 + is_mountain):
         _add_rock(land, np.clip(land.field(rng, 10, 80) + rng.uniform(-0.5, 1.5), 0, 1), rng)
-    for _ in range(rng.integers(1, 5) * (rng.random() < EARTHWORKS)):
+    if has_crags:
+        _add_crags(land, rng)
+    for _ in range(rng.integers(1, 7) * (not has_crags and rng.random() < EARTHWORKS)):
         _add_earthwork(land, rng)
-    if rng.random() < WATER:
+    if rng.random() < WATER * (1 + has_crags):
         _add_water(land, rng)
     return land
 
@@ -108,16 +114,53 @@ def _add_rock(land: Land, where: np.ndarray, rng: np.random.Generator) -> None:
         land.is_bare |= where > rng.uniform(0.3, 1)
 
 
+def _add_crags(land: Land, rng: np.random.Generator) -> None:
+    """Bare stacks, boulders and tilted slabs, whose faces are as flat as roofs."""
+    size = log_uniform(rng, 8, 50)
+    outline = land.field(rng, size / rng.uniform(3, 10), size, 2.2) - rng.uniform(-0.3, 1)
+    inward = np.maximum(outline, 0) / land.slope(outline).mean()
+    tallest = size * rng.uniform(0.1, 0.7) * np.exp(0.4 * land.field(rng, size, 3 * size))
+    crags = tallest * np.tanh(inward * log_uniform(rng, 0.8, 5) / tallest)
+    facet = max(log_uniform(rng, 1.5, 10), 3 * land.pixel)
+    is_seed = rng.random(land.z.shape) < (land.pixel / facet) ** 2
+    seeds = tuple(ndimage.distance_transform_edt(~is_seed, None, False, True))
+    tilts = rng.normal(0, 0.5, 2) + rng.normal(0, rng.uniform(0.1, 0.6), land.xy.shape)
+    slabs = crags[seeds] + ((land.xy - land.xy[seeds]) * tilts[seeds]).sum(-1)
+    land.z += crags + rng.random() * np.clip(outline + 0.7, 0, 1) * (slabs - crags)
+    _add_rock(land, np.clip(outline + 1, 0, 1) * rng.uniform(0.2, 1), rng)
+    land.is_bare |= outline > rng.uniform(-2.5, 0)
+
+
+def _add_terraces(land: Land, rng: np.random.Generator) -> None:
+    """Plots that are each made level, behind retaining walls or banks, as in a town on a hill."""
+    frame, sides = heading(rng), np.array([log_uniform(rng, 25, 120), log_uniform(rng, 8, 45)])
+    local = land.xy @ frame.T
+    local[..., 1] += rng.uniform(0, 6) * land.field(rng, 60, 200)
+    rows = local[..., 1] // sides[1]
+    local[..., 0] += sides[0] * np.sin(rows * 5)
+    plots = (local // sides).astype(int)
+    middles = land.xy + ((plots + 0.5) * sides - local) @ frame
+    level = land.height(middles.reshape(-1, 2)).reshape(land.z.shape)
+    draws = rng.random((2, 32, 32))[:, plots[..., 0] % 32, plots[..., 1] % 32]
+    rise = (level - land.z).clip(-6, 6) * (draws[0] < rng.uniform(0.4, 1))
+    # Some are sunk, and some rise as ramps.
+    depth, along = rng.uniform(1, 7), local[..., 0] / sides[0] % 1
+    rise += (
+        depth * np.select([draws[1] < 0.12, draws[1] > 0.88], [-1, along]) * (rng.random() < 0.6)
+    )
+    land.z += ndimage.gaussian_filter(rise, rng.uniform(0, 1.5) * (rng.random() < 0.4) / land.pixel)
+
+
 def _add_earthwork(land: Land, rng: np.random.Generator) -> None:
     """A bank, a ditch, a road cut into the slope, or a terrace behind a retaining wall."""
     along, across = np.moveaxis((land.xy - land.spot(rng)) @ heading(rng).T, -1, 0)
     across = across + along**2 * rng.normal(0, 0.002)
     half_width, kind = log_uniform(rng, 0.5, 14), rng.random()
     outside = np.abs(across) - half_width
-    is_walled = rng.random() < 0.25
+    is_walled = rng.random() < 0.35
     bank = 20 if is_walled else rng.uniform(0.4, 1.5)
     if kind < 0.25:
-        land.z += np.clip(across * bank, 0, log_uniform(rng, 0.6, 7))
+        land.z += np.clip(across * bank, 0, log_uniform(rng, 0.8, 9))
     elif kind < 0.5:
         middle = land.xy - across[..., None] * np.stack(np.gradient(across, land.pixel), -1)
         bed = ndimage.uniform_filter(land.z, int(15 / land.pixel) + 1, mode="nearest")

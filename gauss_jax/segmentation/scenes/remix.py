@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from ml_collections import ConfigDict
+from scipy import ndimage
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import Points
@@ -38,15 +39,15 @@ from gauss_jax.segmentation.scenes.tiles import (
     read_tile,
 )
 
-RECIPE = "remixed scenes 1"  # Keys their cache: count it up with any change in this package.
+RECIPE = "remixed scenes 3"  # Keys their cache: count it up with any change in this package.
 MOST_TILES = 40
 SCENE_POINTS, SIDES = 130_000, (80, 400)
-SPARSE_DENSITIES, DENSE_DENSITIES = (0.15, DENSE), (DENSE, 35)
+SPARSE_DENSITIES, DENSE_DENSITIES = (0.17, DENSE), (DENSE, 35)
 OBJECTS = {BUILDING: 10, OTHER: 20, LOW: 8, MEDIUM: 14, HIGH: 12}  # At most, in a dense scene.
 LEAST_SEEDS = 300
-MOST_HOUSES = 30
+MOST_HOUSES, BUILDING_PLOT = 30, 25
 # The chance of each.
-HOUSES, HALLS, BRIDGES, POWER_LINES, BARRENS, NORMALISED = 0.45, 0.35, 0.25, 0.3, 0.18, 0.05
+HOUSES, HALLS, BRIDGES, POWER_LINES, BARRENS, NORMALISED = 0.45, 0.35, 0.25, 0.3, 0.15, 0.06
 WILD, WILD_IF_STEEP = 0.12, 0.45  # The chance that a scene is made of tiles without buildings.
 STEEP, STEEPEST_FOR_PLANTS = 0.6, 2.5
 
@@ -75,14 +76,14 @@ def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
 
 
 def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
-    density = log_uniform(rng, *(DENSE_DENSITIES if rng.random() < 0.5 else SPARSE_DENSITIES))
+    density = log_uniform(rng, *(DENSE_DENSITIES if rng.random() < 0.55 else SPARSE_DENSITIES))
     density = min(density, max(tile.density for tile in tiles))
     tiles = [tile for tile in tiles if tile.density > 0.7 * density]
     side = float(np.clip((SCENE_POINTS / density) ** 0.5, *SIDES))
     ground_density = 0.7 * density  # Pulses, rather than returns.
     is_normalised = rng.random() < NORMALISED  # Delivered as heights above the ground.
     land = Land(side) if is_normalised else generate_land(side, rng)
-    is_steep = np.quantile(land.slope(land.z), 0.9) > STEEP
+    is_steep = np.quantile(land.slope(land.z), 0.85) > STEEP
     is_wild = rng.random() < (WILD_IF_STEEP if is_steep else WILD)
     tiles = [
         tile for tile in tiles if not is_wild or len(tile.seeds[BUILDING]) < LEAST_SEEDS
@@ -106,7 +107,7 @@ def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
     rows = _draped(rows, land, ground_density, rng)
     for build in builders:
         rows = build(rows)
-    for _ in range(rng.integers(1, 3) * (rng.random() < POWER_LINES)):
+    for _ in range(rng.integers(1, 5) * (rng.random() < POWER_LINES)):
         rows = structures.add_power_line(rows, land, ground_density, rng)
     if is_normalised:
         rows["z"] = np.where(is_terrain(rows), 0, rows["height"])
@@ -162,7 +163,10 @@ def _draped(rows: np.ndarray, land: Land, density: float, rng: np.random.Generat
         GROUND,
         0,
     )
-    rows = only(rows, ~land.at(is_cleared, rows["xy"]))
+    # Scraps of roof among rocks would pass for rock: a roof needs open land all around its middle.
+    is_unfit = ndimage.uniform_filter(1.0 * is_cleared, int(BUILDING_PLOT / land.pixel)) > 0.3
+    is_gone = land.at(is_cleared, rows["xy"]) | (is_solid(rows) & land.at(is_unfit, anchors))
+    rows = only(rows, ~is_gone)
 
     xy = pulses(np.full(2, land.side / 2), density, rng)
     xy = xy[land.at(is_cleared, xy)]
@@ -170,6 +174,9 @@ def _draped(rows: np.ndarray, land: Land, density: float, rng: np.random.Generat
     extra = (slope.ravel() - 1).clip(0) * land.pixel**2 * density * rng.uniform(0, 0.5)
     faces = np.repeat(land.xy.reshape(-1, 2), rng.poisson(extra), axis=0)
     xy = np.concatenate([xy, faces + rng.uniform(-0.5, 0.5, faces.shape) * land.pixel])
+    if rng.random() < 0.4:  # It misses the faces that are turned away.
+        look = heading(rng)[0] * land.pixel
+        xy = xy[land.height(xy) - land.height(xy + look) < rng.uniform(0.7, 3) * land.pixel]
     bare = new_rows(xy, land.height(xy), GROUND)
     is_wet = land.at(land.is_water, xy)
     water, bare = sensors.water_returns(only(bare, is_wet), land, rng), only(bare, ~is_wet)

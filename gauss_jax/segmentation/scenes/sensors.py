@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from gauss_jax.segmentation.asprs import GROUND, HIGH_NOISE, LOW, LOW_NOISE, WATER
+from gauss_jax.segmentation.asprs import GROUND, HIGH_NOISE, LOW, LOW_NOISE, WATER, vegetation_class
 from gauss_jax.segmentation.scenes.relief import Land
 from gauss_jax.segmentation.scenes.rows import (
     heading,
@@ -16,8 +16,9 @@ from gauss_jax.segmentation.scenes.rows import (
 )
 
 # The chance of each.
-CLOSED_CANOPY, ONE_RETURN, PHOTOGRAMMETRY, THICK, GAPS, NOISY = 0.3, 0.16, 0.06, 0.2, 0.3, 0.4
+CLOSED_CANOPY, ONE_RETURN, PHOTOGRAMMETRY, THICK, GAPS, NOISY = 0.35, 0.16, 0.05, 0.22, 0.3, 0.35
 CANOPY_HEIGHT = 5
+SPARSE = 2.5  # Points/m².
 
 
 def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Generator) -> np.ndarray:
@@ -34,6 +35,13 @@ def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Gener
         rows = _thickened(rows, rng)
     elif rng.random() < 0.3:
         rows["z"] += rng.normal(0, rng.uniform(0, 0.04), len(rows))
+    if density < SPARSE:  # So few points cannot tell grass from uneven ground.
+        rows["label"][(rows["label"] == LOW) & (rows["height"] < 0.25)] = GROUND
+        rows["z"] += (
+            land.at(land.field(rng, 2, 12), rows["xy"])
+            * rng.uniform(0, 0.12)
+            * (rows["label"] == GROUND)
+        )
     if rng.random() < GAPS:
         rows = _with_gaps(rows, land, rng)
     return joined(rows, *_noise(rows, rng)) if rng.random() < NOISY and len(rows) else rows
@@ -51,10 +59,21 @@ def _pixels(
 def _closed_canopy(
     rows: np.ndarray, land: Land, density: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """In leaf, or in the tropics, few pulses reach the ground."""
+    """In leaf, or in the tropics, few pulses reach the ground, and undergrowth stops some."""
     pixels, cover = _pixels(rows, land, max(1.5, 2 / density**0.5))
     np.maximum.at(cover, pixels, (rows["height"] > CANOPY_HEIGHT) & ~is_solid(rows))
     is_shaded = ndimage.grey_closing(cover, 3)[pixels] > 0
+    if rng.random() < 0.6:
+        shoots = only(rows, is_shaded & is_terrain(rows) & (rng.random(len(rows)) < rng.random()))
+        shoots = np.repeat(shoots, rng.integers(1, 4))
+        shoots["xy"] += rng.normal(0, 0.2, (len(shoots), 2))
+        vigour = log_uniform(rng, 0.7, 4) * np.exp(
+            0.7 * land.at(land.field(rng, 1.5, 10), shoots["xy"])
+        )
+        shoots["height"] = 0.2 + vigour * rng.gamma(rng.uniform(1, 3), 0.6, len(shoots))
+        shoots["z"] += shoots["height"]
+        shoots["label"] = vegetation_class(shoots["height"])
+        rows, is_shaded = joined(rows, shoots), np.append(is_shaded, np.ones(len(shoots), bool))
     through = log_uniform(rng, 0.01, 0.4) * np.exp(land.at(land.field(rng, 4, 30), rows["xy"]))
     chance = through ** np.clip(1 - rows["height"] / log_uniform(rng, 4, 25), 0, 1)
     return only(rows, ~is_shaded | is_solid(rows) | (rng.random(len(rows)) < chance))
@@ -78,10 +97,11 @@ def _surface_only(
 
 def _thickened(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Scatter in range, and flight strips that do not agree. Grass is lost in it."""
-    scatter, misfit = log_uniform(rng, 0.04, 0.22), rng.uniform(0, 0.35) * (rng.random() < 0.4)
-    strips = rng.integers(2, size=len(rows)) - 0.5
+    scatter, misfit = log_uniform(rng, 0.04, 0.25), rng.uniform(0.1, 0.6) * (rng.random() < 0.5)
+    overlap = (rows["xy"] @ heading(rng)[0]) / rng.uniform(20, 60) + rng.normal(0, 2)
+    strips = (rng.random(len(rows)) < np.where(overlap > 1, 0, rng.uniform(0.3, 0.7))) - 0.5
     rows["z"] += rng.normal(0, scatter, len(rows)) + misfit * strips
-    rows["xy"] += rng.normal(0, scatter, (len(rows), 2))
+    rows["xy"] += rng.normal(0, scatter / 2, (len(rows), 2))
     rows["label"][(rows["label"] == LOW) & (rows["height"] < 2.5 * scatter + misfit / 2)] = GROUND
     return rows
 

@@ -170,13 +170,17 @@ def plan_bridge(land: Land, density: float, rng: np.random.Generator) -> Builder
 def add_power_line(
     rows: np.ndarray, land: Land, density: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Wires that sag between poles or pylons, in a corridor cleared of what would touch them."""
+    """Wires that sag between poles, or between pylons in a corridor cleared of trees."""
     centre, frame = land.spot(rng, 0.35), heading(rng)
-    height = log_uniform(rng, 7, 45)
+    is_street = rng.random() < 0.6
+    height = rng.uniform(6, 14) if is_street else log_uniform(rng, 12, 45)
     span, arm = height * rng.uniform(4, 9), height * rng.uniform(0.05, 0.3)
     posts = span * (np.arange(-2 - land.side // span, 3 + land.side // span) + rng.random())
     feet = land.height(centre + posts[:, None] * frame[0])
-    sag, per_metre = height * rng.uniform(0.05, 0.3), density**0.5 * log_uniform(rng, 0.15, 1.3)
+    sag, per_metre = (
+        height * rng.uniform(0.03, 0.15 if is_street else 0.3),
+        density**0.5 * log_uniform(rng, 0.1, 1.3),
+    )
 
     def wire_height(along: np.ndarray) -> np.ndarray:
         share = (along - posts[0]) / span % 1
@@ -184,7 +188,9 @@ def add_power_line(
 
     parts, tiers = [], np.arange(rng.integers(1, 4)) * height * rng.uniform(0.08, 0.17)
     for tier in tiers:
-        for offset in np.linspace(-arm, arm, rng.integers(2, 5)) * rng.uniform(0.6, 1):
+        for offset in np.linspace(
+            -arm, arm, rng.integers(2 - is_street, 5 - is_street)
+        ) * rng.uniform(0.6, 1):
             along = np.arange(-land.side, land.side, 1 / per_metre)
             along = along[rng.random(len(along)) < rng.uniform(0.5, 1)]
             xyz = np.column_stack([along, 0 * along + offset, wire_height(along) + tier])
@@ -203,5 +209,9 @@ def add_power_line(
     line["height"], line["returns"] = line["z"] - land.height(line["xy"]), (1, 2)
     line = only(line, (np.abs(line["xy"]).max(1) < land.side / 2) & (line["height"] > 2))
     along, across = ((rows["xy"] - centre) @ frame.T).T
-    touches = (np.abs(across) < arm + rng.uniform(1, 8)) & (rows["z"] > wire_height(along) - 2)
+    is_level_with_them = np.abs(rows["z"] - wire_height(along)) < 3
+    touches = (np.abs(across) < arm + rng.uniform(*(-1, 1.5) if is_street else (1, 8))) & (
+        rows["z"] > wire_height(along) - 2
+    )
+    touches &= is_level_with_them | (not is_street)
     return joined(only(rows, ~touches | is_terrain(rows) | is_solid(rows)), line)
