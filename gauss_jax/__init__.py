@@ -22,6 +22,8 @@ __all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("layers", "runtime", "tasks", "training"):
+        return importlib.import_module(f"gauss_jax.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gauss_jax' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

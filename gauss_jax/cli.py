@@ -2,13 +2,14 @@
 
 import argparse
 import gc
+import io
 import logging
 import os
 import sys
 from pathlib import Path
 
 from gauss_jax import __version__, runtime, tasks
-from gauss_jax.choices import CHECKPOINT_KINDS, METRES_PER_UNIT
+from gauss_jax.choices import CHECKPOINT_KINDS, METRES_PER_UNIT, SHIPPED
 from gauss_jax.errors import GaussJaxError
 
 log = logging.getLogger("gauss_jax")
@@ -18,7 +19,10 @@ def _train(args: argparse.Namespace) -> None:
     runtime.keep_freed_memory()  # Before JAX starts its threads.
     _join_processes(args)
     config = tasks.load_config(args.config, *args.overrides)
-    tasks.train(config, args.workdir or Path("runs") / tasks.config_file(args.config).stem)
+    path = tasks.config_file(args.config)
+    tasks.train(
+        config, args.workdir or (path.parent if path.suffix == ".json" else f"runs/{path.stem}")
+    )
 
 
 def _join_processes(args: argparse.Namespace) -> None:
@@ -74,7 +78,7 @@ def _import_torch(args: argparse.Namespace) -> None:
 def _export(args: argparse.Namespace) -> None:
     from gauss_jax.training.runs import export_run, open_run
 
-    export_run(open_run(args.workdir, args.checkpoint), args.out)
+    export_run(open_run(args.workdir, args.checkpoint), args.out, [args.workdir])
     log.info("Exported %s to %s.", args.workdir, args.out)
 
 
@@ -99,6 +103,10 @@ def _parser() -> argparse.ArgumentParser:
         about = "'best' is by training loss, as in the paper (default: latest)"
         sub.add_argument("--checkpoint", choices=CHECKPOINT_KINDS, default="latest", help=about)
 
+    def add_columns(sub: argparse.ArgumentParser) -> None:
+        about = "in text files: the coordinates' columns, by name or by number from 1"
+        sub.add_argument("--columns", metavar="X,Y,Z", help=about)
+
     def add_test_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("--data", help="test data (default: the run's held-out data)")
         sub.add_argument("--limit", type=_positive, help="score only this many pairs or clouds")
@@ -110,6 +118,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--model", default="human", help="a run folder or exported .npz")
     sub.add_argument("--transfer", type=Path, help="values to carry to B: a row per point of A")
     sub.add_argument("--landmarks", type=Path, help="points of A to find on B: indices or x y z")
+    add_columns(sub)
     sub.add_argument("--one-based", action="store_true", help="also write 1-based .map files")
     sub.add_argument("--no-refine", action="store_true", help="use the network's output as it is")
     sub.add_argument("--no-pictures", action="store_true", help="skip the PNG, HTML and PLY files")
@@ -120,19 +129,22 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, required=True, help="the file or folder to write")
     sub.add_argument("--model", default="aerial", help="a run folder or exported .npz")
     sub.add_argument("--units", choices=METRES_PER_UNIT, help="overrides the CRS")
+    add_columns(sub)
     sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")
     sub.add_argument("--preview", action="store_true", help="write a PNG beside each output")
     sub.add_argument(
         "--relabel-all",
         action="store_true",
-        help="also relabel noise, and LAS classes that the model cannot give",
+        help="also relabel the LAS classes that are kept by default, such as noise and water",
     )
     sub.add_argument("--votes", type=_positive, help="passes to average (default: 1 to 4, by size)")
     add_checkpoint(sub)
 
     sub = command("train", _train, "Train or resume. Override settings with --config.KEY=VALUE.")
     names = ", ".join(tasks.built_in_configs())
-    sub.add_argument("--config", required=True, help=f"a config file, or one of {names}")
+    sub.add_argument(
+        "--config", required=True, help=f"a config file, a run's config.json, or one of {names}"
+    )
     sub.add_argument("--workdir", help="the run folder (default: runs/<config name>)")
     sub.add_argument("--multihost", action="store_true", help="detect a Slurm job or TPU pod")
     sub.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0 yourself")
@@ -173,7 +185,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _folder(text: str) -> str:
     """A run folder called "human" is not the shipped model."""
-    return text if "/" in text else f"./{text}"
+    return f"./{text}" if text in SHIPPED else text
 
 
 def _positive(text: str) -> int:
@@ -188,6 +200,9 @@ def main(argv: list[str] | None = None) -> None:
     if overrides and not getattr(args, "config", None):
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     args.overrides = overrides
+    for stream in (sys.stdout, sys.stderr):  # Not every code page has σ, or a file's name.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.

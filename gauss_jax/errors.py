@@ -16,7 +16,9 @@ def reading(path: object, kind: str) -> Iterator[None]:
         yield
     except GaussJaxError:
         raise
-    except Exception as error:  # Third-party parsers raise nearly every type on damaged input.
+    except BaseException as error:  # Third-party parsers raise nearly every type on damaged input.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         cause = getattr(error, "strerror", None) or first_line(error)
         raise GaussJaxError(f"{path}: cannot be read as {kind}: {cause}") from error
 

@@ -1,9 +1,14 @@
 """Process-wide set-up for commands and training. Importing the library changes none of this."""
 
 import ctypes
+import functools
 import os
 import platform
+import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 
@@ -25,6 +30,20 @@ def cache_compilations() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        warnings.showwarning = functools.partial(_drop_damaged_entries, warnings.showwarning)
+
+
+def _drop_damaged_entries(
+    show: Callable[..., None], message: object, *details: Any, **more: Any
+) -> None:
+    """JAX warns of a truncated entry and compiles anew, but writes only where no entry is."""
+    found = re.match(
+        r"Error reading persistent compilation cache entry for '([\w.-]+)'", str(message)
+    )
+    if not found:
+        return show(message, *details, **more)
+    for entry in (cache_folder() / "compiled").glob(f"{found[1]}-*"):
+        entry.unlink(missing_ok=True)
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,8 @@
 """From a config to its task. Each task's code loads only when it is asked for."""
 
 import importlib
+import itertools
+import json
 import logging
 import os
 from pathlib import Path
@@ -8,8 +10,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gauss_jax import runtime
-from gauss_jax.errors import GaussJaxError, choose, first_line, writing
-from gauss_jax.io.output import staged_folder
+from gauss_jax.errors import GaussJaxError, choose, first_line, reading, writing
+from gauss_jax.io.output import is_ours, staged_folder
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -31,20 +33,23 @@ TASK_MODULES = {
 class TaskParts(NamedTuple):
     """What uses a task's trained runs, each as "module:name"."""
 
+    defaults: str  # Gives the config whose values stored runs take for keys that they lack.
     load: str  # From a run to a model.
     evaluate: str  # From (model, run, data, limit, out) to a report.
     studies: str  # A dict of functions, from (run, data, limit, point) to reports by name.
 
 
 _MATCHING = TaskParts(
+    defaults="gauss_jax.matching.config:pair_config",
     load="gauss_jax.matching.api:load_model",
     evaluate="gauss_jax.matching.evaluation.report:evaluate",
     studies="gauss_jax.matching.studies:STUDIES",
 )
 TASK_PARTS = {
     "pair_matching": _MATCHING,
-    "template_matching": _MATCHING,
+    "template_matching": _MATCHING._replace(defaults="gauss_jax.matching.config:template_config"),
     "segmentation": TaskParts(
+        defaults="gauss_jax.segmentation.config:stpc_config",
         load="gauss_jax.segmentation.segmenter:load_model",
         evaluate="gauss_jax.segmentation.evaluation.report:evaluate",
         studies="gauss_jax.segmentation.studies:STUDIES",
@@ -82,7 +87,13 @@ def load_config(name: str, *overrides: str) -> "ConfigDict":
 
     path = config_file(name)
     argv, values = ["train", f"--config={path}", *overrides], flags.FlagValues()
-    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    if path.suffix == ".json":
+        del argv[1]
+        config_flags.DEFINE_config_dict(
+            "config", _stored_config(path), flag_values=values, sys_argv=argv
+        )
+    else:
+        config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
     if wrong := [flag for flag in overrides if flag.startswith("--") and "--config." not in flag]:
         raise GaussJaxError(f"unexpected argument {wrong[0]}; use --config.KEY=VALUE")
     try:
@@ -97,6 +108,16 @@ def load_config(name: str, *overrides: str) -> "ConfigDict":
     if unused:
         raise GaussJaxError(f"unexpected argument {unused[0]}; use --config.KEY=VALUE")
     return config
+
+
+def _stored_config(path: Path) -> "ConfigDict":
+    """A run's `config.json`, with the keys that were added since."""
+    from gauss_jax.training.config import completed, from_stored, task_config
+
+    with reading(path, "a run's config.json"):
+        stored = from_stored(json.loads(path.read_bytes())["config"])
+        parts = TASK_PARTS.get(stored.task)
+    return completed(stored, resolve_name(parts.defaults)() if parts else task_config(stored.task))
 
 
 def build_task(config: "ConfigDict") -> "Task":
@@ -138,18 +159,31 @@ def evaluate(
     limit: int | None = None,
 ) -> "Report":
     """Score a model on `data`, or on its held-out data; write the report to `out` or the run."""
-    from gauss_jax.training.runs import SHIPPED, open_run
+    from gauss_jax.choices import SHIPPED
+    from gauss_jax.training.runs import open_run
 
     run = open_run(source, checkpoint)
     is_folder = source not in SHIPPED and Path(source).is_dir()
-    out = out or (Path(source) if is_folder else Path("runs") / f"{run.name}-evaluation")
-    with staged_folder(Path(out)) as scratch:
-        parts = task_parts(run)
+    out = Path(out or (source if is_folder else Path("runs") / f"{run.name}-evaluation"))
+    stem = "evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}"
+    asked = data and str(Path(data).resolve())
+    out, parts = _free_folder(out, asked), task_parts(run)
+    with staged_folder(out) as scratch:
         report = resolve_name(parts.evaluate)(
             resolve_name(parts.load)(run), run, data, limit, scratch
         )
-        report.save(
-            scratch / ("evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}")
-        )
+        report.data["data_path"] = asked
+        report.save(scratch / stem)
     log.info("The table, JSON and pictures are in %s.", out)
     return report
+
+
+def _free_folder(out: Path, data: str | None) -> Path:
+    """`out`, unless a result there is for other data or is not known to be ours; else within it."""
+    name = f"evaluation-{Path(data).stem if data else 'held-out'}"
+    numbered = (out / f"{name}-{number}" for number in itertools.count(2))
+    for folder in itertools.chain([out, out / name], numbered):
+        results = list(folder.glob("evaluation*.json"))
+        if all(is_ours(p) and json.loads(p.read_bytes())["data_path"] == data for p in results):
+            break
+    return folder

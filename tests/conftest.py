@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -33,3 +34,11 @@ def real_data():
     if not os.environ.get("GAUSS_JAX_DATA"):
         pytest.skip("GAUSS_JAX_DATA does not name the folder of real data")
     return Path(os.environ["GAUSS_JAX_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def fresh_log():
+    """A command leaves its handler on the stream that its own test captured."""
+    yield
+    log = logging.getLogger("gauss_jax")
+    log.handlers, log.propagate = [], True

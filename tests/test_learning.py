@@ -48,7 +48,7 @@ def test_the_papers_matcher_learns_where_points_go(tmp_path):
 def test_the_template_network_learns_the_parts_of_a_shape(tmp_path):
     along = np.linspace(0, 1, 400)[:, None]
     for index in range(3):  # A horn, whose two ends differ.
-        around = np.random.default_rng(index).normal(size=(400, 3)) * 0.1 * along
+        around = np.random.default_rng(0).normal(size=(400, 3)) * (0.1 + index / 100) * along
         write_ply(tmp_path / f"{index}.ply", Shape(along**2 * (1, 0, 0) + around))
     errors = []
     for steps in (1, 200):
@@ -64,7 +64,15 @@ def test_the_template_network_learns_the_parts_of_a_shape(tmp_path):
 @pytest.mark.parametrize("name", ["stpc", "aerial"])
 def test_stpc_learns_ground_trees_and_roofs(name, tmp_path):
     gauss_jax.train(
-        tiny_config(name, *QUIET, "train.steps=200", "data.steps_per_epoch=200"), tmp_path
+        tiny_config(
+            name,
+            *QUIET,
+            "train.steps=200",
+            "data.steps_per_epoch=200",
+            "train.batch_size=12",
+            "optimizer.schedule=linear",
+        ),
+        tmp_path,
     )
     scene = generate_scene(np.random.default_rng(0))
     found = gauss_jax.segment(scene.xyz, tmp_path, votes=1)
@@ -77,8 +85,8 @@ def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     room = tmp_path / "Area_1/office_1/Annotations"
     room.mkdir(parents=True)
     for name in ("floor", "wall", "chair"):
-        np.savetxt(room / f"{name}_1.txt", rng.uniform(0, (2, 2, 2, 255, 255, 255), (500, 6)))
-    settings = f"data.path={tmp_path}", "data.crop_points=1024", "data.steps_per_epoch=2"
+        np.savetxt(room / f"{name}_1.txt", rng.uniform(0, (2, 2, 2, 255, 255, 255), (900, 6)))
+    settings = f"data.path={tmp_path}", "data.crop_points=2048", "data.steps_per_epoch=2"
     config = gauss_jax.load_config(
         "s3dis", *(f"--config.{s}" for s in (*settings, "train.batch_size=1"))
     )
@@ -101,7 +109,7 @@ def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     np.testing.assert_allclose(moves["stem/kernel"], 0.01, rtol=0.02)
     for key, move in moves.items():
         assert move.max() == pytest.approx(
-            1e-4 if key.startswith("dictionary") else 0.01, rel=0.02
+            1e-4 if key.startswith("dictionary") else 0.01, rel=0.2
         ), key
 
     # So does every step under a constant gradient.

@@ -30,7 +30,9 @@ def error(a_to_b):
 def test_any_frame_units_and_order_match_as_well():
     order = np.random.default_rng(0).permutation(EVERY)
     moved = 1000 * Rotation.from_rotvec([2, -1, 1]).apply(B.vertices[order]) + 6e6
-    result = gauss_jax.match(A, (moved, np.argsort(order)[B.faces]))
+    result = gauss_jax.match(
+        trimesh.Trimesh(*A, process=False), (moved, np.argsort(order)[B.faces])
+    )
     assert error(order[result.a_to_b]) < GOOD
     assert error(result.b_to_a[np.argsort(order)]) < GOOD
     assert np.median(np.linalg.norm(result.a_on_b[order] - moved, axis=1)) < 25
@@ -103,7 +105,7 @@ def test_the_command_writes_every_output(tmp_path):
         *(f"left arm,{i}" for i in b_to_a),
     ]
     marks = np.loadtxt(out / "b_landmarks.csv", delimiter=",", skiprows=1)
-    np.testing.assert_allclose(marks[:, 1:], B.vertices[a_to_b[[7, 900]]])
+    np.testing.assert_allclose(marks[:, 1:4], B.vertices[a_to_b[[7, 900]]])
     colours = [
         trimesh.load_mesh(out / f"{side}_colours.ply", process=False).visual.vertex_colors
         for side in "ab"
@@ -119,7 +121,7 @@ def test_the_command_writes_every_output(tmp_path):
 
     (out / "notes.txt").write_text("mine")
     command("match", a, tmp_path / "many/c.npy", "--out", out, "--no-pictures")
-    assert {path.suffix for path in out.iterdir()} == {".txt", ".json"}
+    assert {path.suffix for path in out.iterdir()} == {".txt", ".json", ""}
     assert (out / "notes.txt").exists()
 
 

@@ -11,7 +11,7 @@ import gauss_jax
 from gauss_jax import GaussJaxError
 from gauss_jax.errors import writing
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.io.las import write_las
+from gauss_jax.io.las.writing import write_las
 from gauss_jax.io.ply import write_ply
 from gauss_jax.segmentation.data.scenes import generate_scene
 from tests.helpers import ROOT, command, refusal, tiny, tiny_config
@@ -127,7 +127,7 @@ def test_a_full_disk_is_a_refusal(tmp_path):
     tile().write(tmp_path / "a.las")
     (tmp_path / "full.laz").symlink_to("/dev/full")
     with pytest.raises(GaussJaxError, match="cannot be written"), writing("out"):
-        write_las(tmp_path / "a.las", tmp_path / "full.laz", np.ones(len(XYZ), int), None)
+        write_las(tmp_path / "a.las", tmp_path / "full.laz", np.ones(len(XYZ), int), {})
 
 
 def test_a_folder_of_ply_and_arrays(labels, tmp_path):

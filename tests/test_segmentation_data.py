@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 import gauss_jax
 from gauss_jax import GaussJaxError, tasks
-from gauss_jax.io import tables
+from gauss_jax.io import cloud as cloud_chunks
 from gauss_jax.io.cloud import Points, in_chunks
 from gauss_jax.segmentation.batches.cache import cached_pieces
 from gauss_jax.segmentation.batches.crops import Crops, visit_spots
@@ -31,7 +31,7 @@ GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
 
 
 def test_streamed_regions_give_each_cells_centroid_once(monkeypatch):
-    for module in (tables, regions):
+    for module in (cloud_chunks, regions):
         monkeypatch.setattr(module, "CHUNK_ROWS", 700)
     data = tiny_config("stpc", "data.region_cells=16", "data.heights=False").data
     xyz = np.random.default_rng(0).uniform(0, (40, 20, 3), (5000, 3)).round(3)
@@ -147,6 +147,11 @@ def test_semantic3d_is_split_and_labelled(tmp_path):
     assert data.test[-1].submission == "marketsquarefeldkirch4-reduced.labels"
     _, labels, rgb = joined(data.training[0])
     assert (labels.tolist(), rgb.tolist()) == ([-1, 8], [[9, 8, 7], [6, 5, 4]])
+    (tmp_path / "neugasse_station1_xyz_intensity_rgb.labels").write_text("1\n")
+    with pytest.raises(GaussJaxError, match=r"neugasse.*has no cloud"):
+        open_data(gauss_jax.load_config("semantic3d").data, str(tmp_path))
+    (tmp_path / "station1_xyz_intensity_rgb.txt").write_text("0 1 2 3 4 5 6")
+    assert len(open_data(gauss_jax.load_config("semantic3d").data, str(tmp_path)).training) == 2
     data.training[0].files[1].write_text("1\n")
     with pytest.raises(GaussJaxError, match="one label for each point"):
         joined(data.training[0])

@@ -1,6 +1,8 @@
 import contextlib
+import json
 import os
 import pickle
+import struct
 import zipfile
 
 import numpy as np
@@ -12,8 +14,10 @@ from hypothesis import strategies as st
 
 from gauss_jax import GaussJaxError
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.io.labelled import write_labelled
 from gauss_jax.io.ply import write_ply
-from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.points import read_points
+from gauss_jax.io.shapes import read_arrays, read_shape
 from gauss_jax.io.torch_file import read_state_dict
 from gauss_jax.matching.paper.torch_import import import_state_dict
 from tests.helpers import ROOT
@@ -54,9 +58,13 @@ TABLES = {
     "named.csv": "id,z (m),y (m),x (m)\n" + rows("p{i},{2},{1},{0}"),
     "indexed.csv": rows('"{i}","{}","{}","{}"'),
     "pandas.csv": ",0,1,2\n" + rows("{i},{},{},{}"),
-    "frame.tsv": "0\t1\t2\n" + rows("{}\t{}\t{}"),
+    "time.csv": "GpsTime,Northing,Easting,Height\n" + rows("9{i}.5,{1},{0},{2}"),
+    "units.csv": "intensity,x,y,z\n-,m,m,m\n" + rows("7,{},{},{}"),
+    "zyx.csv": "z,y,x,comment\n# from the survey\n"
+    + rows("{2},{1},{0},").replace(",\n", ",a\n", 2),
+    "commented.xyz": "# columns: z y x\n" + rows("{2} {1} {0} # point {i}"),
     "survey.csv": "id,easting,northing,height\n" + rows("1{i}7,{},{},{}"),
-    "frame.csv": "0,1,2\n" + rows("{},{},{}"),
+    "quoted.csv": rows('"{}";"{}";"{}"').replace(".", ",").replace(";", ","),
 }
 
 
@@ -66,6 +74,124 @@ def test_text_files_keep_their_vertices_in_order(name, tmp_path):
     shape = read_shape(tmp_path / name)
     np.testing.assert_array_equal(shape.vertices, VERTICES)
     assert shape.faces.tolist() == FACES if name in MESHES else shape.faces is None
+
+
+@given(
+    st.lists(
+        st.tuples(*[st.floats(-1e7, 1e7).map(lambda v: f"{v:.4f}")] * 3),
+        min_size=2,
+        max_size=9,
+        unique=True,
+    ),
+    st.sampled_from([",", ";", "\t", " ", ", "]),
+    st.permutations(["x", "y", "z", "time", "name"]),
+    st.none()
+    | st.tuples(
+        st.integers(0, 99), st.sampled_from(["", "NA", "nan", '"', "1,234", "1 2", "-", "#N/A"])
+    ),
+)
+@settings(max_examples=300)
+def test_a_table_gives_every_row_in_place_or_a_refusal(
+    tmp_path_factory, points, separator, names, damage
+):
+    cells = [dict(zip("xyz", point, strict=True), time="5.5", name="p") for point in points]
+    if damage:
+        cells[damage[0] % len(cells)]["xyz"[damage[0] % 3]] = damage[1]
+    path = tmp_path_factory.getbasetemp() / "table.txt"
+    path.write_text(
+        "\n".join(map(separator.join, [names, *([row[n] for n in names] for row in cells)]))
+    )
+    if damage:
+        with pytest.raises(GaussJaxError):
+            read_arrays(path)
+    else:
+        np.testing.assert_array_equal(read_arrays(path)[0], np.array(points, float))
+
+
+@pytest.mark.parametrize("columns", ["4,3,2", "D, c,b"])
+def test_columns_settle_what_a_header_does_not(columns, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c,d\n" + rows("7,{2},{1},{0}"))
+    np.testing.assert_array_equal(read_shape(tmp_path / "a.csv", columns).vertices, VERTICES)
+    with pytest.raises(GaussJaxError, match="does not name three"):
+        read_shape(tmp_path / "a.csv", "a,b,9")
+
+
+def test_a_headers_units_are_used(tmp_path):
+    (tmp_path / "a.txt").write_text("X (ft) Y (ft) Z [m]\n" + rows("{} {} {}"))
+    np.testing.assert_allclose(
+        next(read_points(tmp_path / "a.txt")).xyz, VERTICES * (0.3048, 0.3048, 1)
+    )
+
+
+def test_arrays_give_the_right_count_or_a_refusal(tmp_path):
+    points = np.random.default_rng(0).normal(0, (9, 9, 1, 0.1, 5), (3200, 5)).astype("f4")
+    np.save(tmp_path / "a.npy", points[:, :4].T)
+    points[:, :4].tofile(tmp_path / "a.bin")
+    for name in ("a.npy", "a.bin"):
+        np.testing.assert_array_equal(next(read_points(tmp_path / name)).xyz, points[:, :3])
+    for width in (3, 5):
+        points[:, :width].tofile(tmp_path / "a.bin")
+        with pytest.raises(GaussJaxError, match="numbers to a point"):
+            next(read_points(tmp_path / "a.bin"))
+
+
+def test_glb_primitives_come_in_order_with_their_true_positions(tmp_path):
+    parts = [
+        np.array([[32767, 0, 0, 0], [0, -32767, 0, 0], [0, 0, 0, 0]], "<i2"),  # Padded to 8 bytes.
+        np.eye(3, dtype="<f4"),
+        np.array([2], "<u4"),
+        np.array([7, 8, 9], "<f4"),
+    ]
+    starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
+    sparse = {
+        "count": 1,
+        "indices": {"bufferView": 2, "componentType": 5125},
+        "values": {"bufferView": 3},
+    }
+    gltf = {
+        "scenes": [{"nodes": [1, 2]}],
+        "nodes": [
+            {"mesh": 0, "scale": [2, 2, 2]},
+            {"children": [0], "translation": [0, 0, 1]},
+            {"mesh": 1},
+        ],
+        "meshes": [{"primitives": [{"attributes": {"POSITION": index}}]} for index in (0, 1)],
+        "accessors": [
+            {"bufferView": 0, "componentType": 5122, "count": 3, "normalized": True},
+            {"bufferView": 1, "componentType": 5126, "count": 3, "sparse": sparse},
+        ],
+        "bufferViews": [{"byteStride": 8}, *({"byteOffset": start} for start in starts[1:4])],
+    }
+
+    def read():
+        text, binary = json.dumps(gltf).encode(), b"".join(part.tobytes() for part in parts)
+        header = struct.pack("<4sIII4s", b"glTF", 2, 0, len(text), b"JSON")
+        (tmp_path / "a.glb").write_bytes(
+            header + text + struct.pack("<I4s", len(binary), b"BIN") + binary
+        )
+        return read_shape(tmp_path / "a.glb")
+
+    assert read().vertices.tolist() == [
+        [2, 0, 1],
+        [0, -2, 1],
+        [0, 0, 1],
+        [1, 0, 0],
+        [0, 1, 0],
+        [7, 8, 9],
+    ]
+    assert read().faces.tolist() == [[0, 1, 2], [3, 4, 5]]
+    gltf["extensionsRequired"] = ["KHR_draco_mesh_compression"]
+    with pytest.raises(GaussJaxError, match="draco"):
+        read()
+
+
+def test_accents_in_a_ply_header_are_read_and_kept(tmp_path):
+    comment = "comment TextureFile Körper.png\n".encode()
+    text = MESHES["quads.ply"].encode().replace(b"element", comment + b"element", 1)
+    (tmp_path / "a.ply").write_bytes(text)
+    write_labelled(tmp_path / "a.ply", tmp_path / "b.ply", np.arange(6), None)
+    assert comment in (tmp_path / "b.ply").read_bytes()
+    np.testing.assert_array_equal(read_shape(tmp_path / "b.ply").vertices, VERTICES)
 
 
 def test_binary_files_keep_their_vertices_in_order(tmp_path):
@@ -90,12 +216,12 @@ def test_stl_vertices_are_numbered_by_first_appearance(tmp_path):
     ("name", "text", "cause"),
     [
         ("a.xyz", "", "empty"),
-        ("a.xyz", "1 2 3\n4 nan 6\n", "row 2 has a NaN"),
-        ("a.xyz", "1 2 3\nnan nan nan\n", "row 2 has a NaN"),
-        ("a.csv", "1,2,3\nnan,nan,nan\n4,5,6\n", "row 2 has a NaN"),
+        ("a.xyz", "1 2 3\n4 nan 6\n", "line 2 is not a whole row"),
+        ("a.xyz", "1 2 3\nnan nan nan\n", "line 2 is not a whole row"),
+        ("a.csv", "1,2,3\nnan,nan,nan\n4,5,6\n", "line 2 is not a whole row"),
         ("a.csv", "x,y,z\nn/a,2,3\n4,5,6\n", "line 2 is not a whole row"),
         ("a.csv", "x,y,z\n#DIV/0!,2,3\n4,5,6\n", "line 2 is not a whole row"),
-        ("a.csv", "1,2,3\n#N/A,2,3\n4,5,6\n", "row 2 has a NaN"),
+        ("a.csv", "1,2,3\n#N/A,2,3\n4,5,6\n", "line 2 is not a whole row"),
         ("a.xyz", "1 2 3\n4 5", "missing"),
         ("a.xyz", "1 2 3\n" * 30, "all points are equal"),
         ("a.pts", "9\n1 2 3\n4 5 6\n", "announces 9"),
@@ -104,7 +230,20 @@ def test_stl_vertices_are_numbered_by_first_appearance(tmp_path):
         ("a.obj", rows("v {} {} {}") + "f 1 2 7", "it has 6 vertices"),
         ("a.off", "OFF\n1000000000 0 0\n1 2 3", "truncated"),
         ("a.ply", PLY_HEADER.replace("face 2", "face 1000000000"), "truncated"),
-        ("a.fbx", "x", "unsupported extension"),
+        ("a.e57", "x", "unsupported extension; convert it"),
+        ("a.xyz", "0 1 2\n3.5 4 5\n", "may be a point or the columns' numbers"),
+        ("a.csv", "1,2,3\n4,5,6\nnan,nan,nan\n", "line 3"),
+        ("a.csv", "1,2,3\n,,\n4,5,6\n", "line 2"),
+        ("a.csv", ",,\n1,2,3\n4,5,6\n", "line 1"),
+        ("a.csv", 'x,y,z,n\n1,2,3,"a\n4,5,6,b\n7,8,9,c"\n', "line 2"),
+        ("a.csv", "1.5,2,3\n2,016,5,6\n", "line 2"),
+        ("a.xyz", "1 2 3\n2,016 5 6\n", "2,016 may mark decimals or thousands"),
+        ("a.csv", "a,b,c,d\n1,2,3,4\n5,6,7,8\n", "1: a = 1, 2: b = 2.*--columns 2,3,4"),
+        ("a.csv", "id,x,y\n1,2,3\n5,6,7\n", "does not name one x, one y and one z"),
+        ("a.csv", "x,y,z\n1,2,3,4\n5,6,7,8\n", "names 3 columns, but the rows have 4"),
+        ("a.xyz", "71 1.5 2.5 3.5\n12 4.5 5.5 6.5\n", "may be an id"),
+        ("a.xyz", "".join(f"9.{i:02}5 {i % 3} {i % 5} 0.5\n" for i in range(30)), "or a time"),
+        ("a.xyz", "1\0 \x002\0 \x003\0", "UTF-16"),
     ],
 )
 def test_bad_files_are_refused_by_name_and_cause(name, text, cause, tmp_path):

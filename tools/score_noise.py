@@ -17,7 +17,7 @@ CONDITIONS = [Condition(f"noise {noise}", noise=noise) for noise in (0, 0.01, 0.
 runtime.cache_compilations()
 rows = []
 for run in map(open_run, sys.argv[2:]):
-    network, benchmark = load_model(run), Benchmark(run.config, sys.argv[1], 30)
+    network, benchmark = load_model(run), Benchmark(run, sys.argv[1], 30)
     errors = {c.name: score(network, benchmark, c)[MODEL]["error"] for c in CONDITIONS}
     rows.append({"run": run.name, **errors})
 print(table(rows))

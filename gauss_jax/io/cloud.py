@@ -5,9 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gauss_jax.io import tables
+from gauss_jax.choices import METRES_PER_UNIT
+from gauss_jax.errors import GaussJaxError
 
 UNLABELLED = -1
+CHUNK_ROWS = 1_000_000
+MOST_POINTS = 2_000_000_000
+
+
+class Units(NamedTuple):
+    metres: np.ndarray  # In a unit of x, y and z.
+    origin: str  # Which they are and how that is known, for summaries.
+
+
+ASSUMED_METRES = Units(np.ones(3), "metres, assumed because it states none; see --units")
+
+
+def given_units(name: str) -> Units:
+    return Units(np.full(3, METRES_PER_UNIT[name]), f"{name}, as given")
+
+
+def check_point_count(count: int, name: object) -> None:
+    if count > MOST_POINTS:
+        raise GaussJaxError(f"{name}: has over {MOST_POINTS:,} points; cut it into tiles")
 
 
 class Points(NamedTuple):
@@ -27,6 +47,6 @@ def colour_bytes(rgb: np.ndarray) -> np.ndarray:
 
 
 def in_chunks(points: Points) -> Iterator[Points]:
-    for start in range(0, len(points.xyz), tables.CHUNK_ROWS):
-        rows = slice(start, start + tables.CHUNK_ROWS)
+    for start in range(0, len(points.xyz), CHUNK_ROWS):
+        rows = slice(start, start + CHUNK_ROWS)
         yield Points._make(None if field is None else field[rows] for field in points)

@@ -1,5 +1,6 @@
 """Write labels: into a copy of a LAS or PLY file, or on their own."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,11 +8,26 @@ import numpy as np
 from plyfile import PlyElement
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.io.ply import read_ply, records
+from gauss_jax.io.cloud import CHUNK_ROWS
+from gauss_jax.io.ply import read_ply, records, write_changed_ply
 from gauss_jax.io.points import LAS_SUFFIXES, label_property
-from gauss_jax.io.tables import CHUNK_ROWS
 
 LABEL_SUFFIXES = (".txt", ".labels", ".label", ".npy")
+CONFIDENCE = "label_confidence"
+# How a file of each kind starts. A .npy of labels has one axis, of integers.
+STARTS = {".las": rb"LASF", ".laz": rb"LASF", ".ply": rb"ply\s"}
+STARTS[".npy"] = rb"\x93NUMPY.{4,6}\{'descr': '.[iu]\d'.*?'shape': \(\d+,\)"
+
+
+def is_labelled_kind(path: Path) -> bool:
+    """Whether an existing file is of the kind that `write_labelled` would write under its name."""
+    if path.suffix.lower() == ".label":
+        return path.stat().st_size % 4 == 0
+    with path.open("rb") as file:
+        start = file.read(1000)
+    return bool(
+        re.match(STARTS.get(path.suffix.lower(), rb"(-?\d+\r?\n)*-?\d*\r?\Z"), start, re.DOTALL)
+    )
 
 
 def check_output(source: Path, target: Path, codes: Collection[int]) -> None:
@@ -21,10 +37,11 @@ def check_output(source: Path, target: Path, codes: Collection[int]) -> None:
         allowed = ", ".join((*copies, *LABEL_SUFFIXES))
         raise GaussJaxError(f"{target}: labels of a {suffix} file can be written as {allowed}")
     if target.suffix.lower() in LAS_SUFFIXES:
-        from gauss_jax.io.las import check_codes_fit
+        from gauss_jax.io.las.layout import LasFile
+        from gauss_jax.io.las.writing import check_writable
 
         with reading(source, "LAS"):
-            check_codes_fit(source, codes)
+            check_writable(LasFile(source), target, codes)
 
 
 def write_labelled(
@@ -32,9 +49,9 @@ def write_labelled(
 ) -> None:
     suffix = target.suffix.lower()
     if suffix in LAS_SUFFIXES:
-        from gauss_jax.io.las import write_las
+        from gauss_jax.io.las.writing import write_las
 
-        write_las(source, target, labels, confidence)
+        write_las(source, target, labels, {} if confidence is None else {CONFIDENCE: confidence})
     elif suffix == ".ply":
         _write_ply(source, target, labels, confidence)
     else:
@@ -63,8 +80,8 @@ def _write_ply(
     vertices = data["vertex"].data
     columns: dict[str, np.ndarray] = {label_property(vertices) or "label": labels.astype(np.int32)}
     if confidence is not None:  # Scanners write a "confidence" of their own.
-        columns["label_confidence"] = confidence.astype(np.float32)
+        columns[CONFIDENCE] = confidence.astype(np.float32)
     kept = {name: vertices[name] for name in vertices.dtype.names} | columns
     labelled = PlyElement.describe(records(kept), "vertex")
     data.elements = [labelled if element.name == "vertex" else element for element in data.elements]
-    data.write(target)
+    write_changed_ply(data, source, target)

@@ -1,8 +1,11 @@
 """PLY files."""
 
+import io
 import re
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from plyfile import PlyData, PlyElement, PlyElementParseError
@@ -11,19 +14,55 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, triangulate
 
 FACE_LISTS = ("vertex_indices", "vertex_index")
+MASKED = bytes(range(128)) + b"?" * 128
+
+
+class _AsciiHeader(io.BufferedReader):
+    """The library reads the header byte by byte, and refuses any that is not ASCII."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self._length = len(_header(path))
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        return data.translate(MASKED) if self.tell() <= self._length else data
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 20).partition(b"end_header")[0]
 
 
 def read_ply(path: Path) -> PlyData:
     with reading(path, "PLY"):
-        with path.open("rb") as file:
-            header = file.read(1 << 20).partition(b"end_header")[0]
-        declared = sum(map(int, re.findall(rb"element\s+\S+\s+\+?(\d+)", header)))
+        declared = sum(map(int, re.findall(rb"element\s+\S+\s+\+?(\d+)", _header(path))))
         if declared > path.stat().st_size:  # The reader would allocate for them first.
             raise GaussJaxError(f"{path}: is truncated; its header announces {declared} elements")
         try:  # Binary triangles are mapped at once; other polygons are parsed one by one.
-            return PlyData.read(path, known_list_len={"face": dict.fromkeys(FACE_LISTS, 3)})
+            return _read(path, known_list_len={"face": dict.fromkeys(FACE_LISTS, 3)})
         except PlyElementParseError:
-            return PlyData.read(path)
+            return _read(path)
+
+
+def _read(path: Path, **options: Any) -> PlyData:
+    if _header(path).isascii():
+        return PlyData.read(path, **options)
+    with (
+        _AsciiHeader(path) as file,
+        warnings.catch_warnings(action="ignore", category=ResourceWarning),
+    ):
+        return PlyData.read(file, **options)  # For text, it drops a wrapper without closing it.
+
+
+def write_changed_ply(data: PlyData, source: Path, target: Path) -> None:
+    """Write what `read_ply` gave, with the accents of its header put back."""
+    data.write(target)
+    header = data.header.encode()
+    for line in _header(source).splitlines():
+        header = header.replace(line.strip().translate(MASKED), line.strip())
+    with target.open("r+b") as file:
+        file.write(header)
 
 
 def ply_vertices(ply: PlyData, path: Path) -> np.ndarray:

@@ -5,10 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, tables
-from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes, in_chunks
+from gauss_jax.io.cloud import (
+    ASSUMED_METRES,
+    CHUNK_ROWS,
+    UNLABELLED,
+    Points,
+    Units,
+    colour_bytes,
+    given_units,
+    in_chunks,
+)
+from gauss_jax.io.columns import open_points
 from gauss_jax.io.shapes import as_rows, check_file
 
 LAS_SUFFIXES = (".las", ".laz")
@@ -24,22 +33,40 @@ LABEL_NAMES = (
 
 
 def read_points(
-    path: Path, units: str | None = None, codes: Collection[int] = ()
+    path: Path, units: str | None = None, codes: Collection[int] = (), columns: str | None = None
 ) -> Iterator[Points]:
-    """`codes` are classes of the caller's own, even those that LAS reserves for other uses."""
+    """In metres. `codes` are classes of the caller's own, even those that LAS reserves."""
+    metres, suffix = file_units(path, units, columns).metres, path.suffix.lower()
+    with reading(path, suffix[1:].upper()):
+        if suffix in LAS_SUFFIXES:
+            from gauss_jax.io.las.layout import LasFile
+            from gauss_jax.io.las.reading import read_las
+
+            chunks = read_las(LasFile(path), codes)
+        elif suffix in tables.SUFFIXES:
+            chunks = _read_text(path, columns)
+        else:
+            chunks = {".ply": _read_ply, ".bin": _read_velodyne, ".npy": _read_array}[suffix](path)
+        for chunk in chunks:
+            xyz = np.asarray(chunk.xyz, np.float64)
+            yield chunk._replace(xyz=xyz if (metres == 1).all() else xyz * metres)
+
+
+def file_units(path: Path, units: str | None = None, columns: str | None = None) -> Units:
+    """Also refuses what the start of the file shows to be unreadable."""
     check_file(path, CLOUD_SUFFIXES)
     suffix = path.suffix.lower()
     with reading(path, suffix[1:].upper()):
         if suffix in LAS_SUFFIXES:
-            from gauss_jax.io.las import read_las
+            from gauss_jax.io.las.layout import LasFile
+            from gauss_jax.io.las.units import las_units
 
-            yield from read_las(path, units, codes)
-            return
-        read = {".ply": _read_ply, ".bin": _read_velodyne, ".npy": _read_array}.get(
-            suffix, _read_text
-        )
-        for chunk in read(path):
-            yield chunk._replace(xyz=chunk.xyz.astype(np.float64) * METRES_PER_UNIT[units or "m"])
+            file = LasFile(path)
+            return given_units(units) if units else las_units(file)
+        if suffix in tables.SUFFIXES:
+            table = open_points(path, columns)
+            return given_units(units) if units else table.units
+    return given_units(units) if units else ASSUMED_METRES
 
 
 def label_property(vertices: np.ndarray) -> str | None:
@@ -50,8 +77,8 @@ def _read_ply(path: Path) -> Iterator[Points]:
     data = ply.read_ply(path)
     vertices = ply.ply_vertices(data, path)
     name = label_property(vertices)
-    for start in range(0, len(vertices), tables.CHUNK_ROWS):
-        rows = vertices[start : start + tables.CHUNK_ROWS]
+    for start in range(0, len(vertices), CHUNK_ROWS):
+        rows = vertices[start : start + CHUNK_ROWS]
         labels = np.nan_to_num(rows[name], nan=UNLABELLED).astype(np.int32) if name else None
         has_colour = "red" in data["vertex"]
         rgb = colour_bytes(ply.columns(rows, ("red", "green", "blue"))) if has_colour else None
@@ -59,30 +86,36 @@ def _read_ply(path: Path) -> Iterator[Points]:
 
 
 def _read_velodyne(path: Path) -> Iterator[Points]:
+    floats = np.memmap(path, "<f4", "r", shape=path.stat().st_size // 4)
+
+    def contrast(width: int) -> float:
+        """With the wrong width, every column is the same mixture."""
+        rows = floats[: min(len(floats) // width, 10_000) * width].reshape(-1, width)
+        return float(
+            np.ptp(np.quantile(np.nan_to_num(rows), (0.2, 0.5, 0.8), axis=0), axis=1).max()
+        )
+
+    width = max((3, 5, 6, 7), key=contrast) if len(floats) > 1000 else 4
+    if width != 4 and contrast(width) > 2 * contrast(4) + np.nanstd(floats[:10_000]) / 4:
+        raise GaussJaxError(
+            f"{path}: seems to have {width} numbers to a point, where a Velodyne scan has 4; "
+            "save it as NPY"
+        )
     if path.stat().st_size % 16:
         raise GaussJaxError(f"{path}: is truncated; a Velodyne scan has 16 bytes to a point")
-    return in_chunks(Points(np.fromfile(path, "<f4").reshape(-1, 4)[:, :3]))
+    return in_chunks(Points(floats.reshape(-1, 4)[:, :3]))
 
 
 def _read_array(path: Path) -> Iterator[Points]:
-    return in_chunks(Points(as_rows(np.load(path, mmap_mode="r"))[:, :3]))
+    return in_chunks(Points(as_rows(np.load(path, mmap_mode="r"), path)[:, :3]))
 
 
-def _read_text(path: Path) -> Iterator[Points]:
-    """Without a header, six columns are `x y z r g b` and seven `x y z intensity r g b`."""
-    layout = tables.find_layout(path, 3)
-    columns = tables.coordinate_columns(path, layout)
-    spelt = [
-        names
-        for names in (("r", "g", "b"), ("red", "green", "blue"))
-        if {*names} <= {*layout.names}
-    ]
-    if spelt:
-        columns += [layout.names.index(name) for name in spelt[0]]
-    elif not layout.names and layout.columns in (6, 7):
-        columns += range(layout.columns - 3, layout.columns)
-    for table in tables.read_columns(path, layout, columns):
-        yield Points(table[:, :3], rgb=colour_bytes(table[:, 3:]) if len(columns) > 3 else None)
+def _read_text(path: Path, columns: str | None) -> Iterator[Points]:
+    points = open_points(path, columns)
+    for rows in tables.read_columns(
+        points.table, points.xyz + points.rgb, points.header.declared_rows
+    ):
+        yield Points(rows[:, :3], rgb=colour_bytes(rows[:, 3:]) if rows.shape[1] > 3 else None)
 
 
 def preview_points(chunks: Iterator[Points], count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Read a shape from any supported file, with its vertices in the file's own order."""
 
+import logging
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,8 +11,15 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.io import ply, tables
+from gauss_jax.io.columns import open_points
+from gauss_jax.io.glb import read_glb
 from gauss_jax.io.text_meshes import Arrays, read_obj, read_off
 
+log = logging.getLogger(__name__)
+
+LARGEST_FILE = 4_000_000_000  # Bytes. A shape is held in memory whole.
+MOST_FIELDS = 12  # Of a point in an array.
+UNREAD_SUFFIXES = (".pcd", ".e57", ".ptx", ".fbx", ".gltf")
 VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
 FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
 
@@ -21,28 +29,18 @@ def _read_ply(path: Path) -> Arrays:
     return ply.columns(ply.ply_vertices(data, path), "xyz"), ply.ply_faces(data)
 
 
-def _read_table(path: Path) -> Arrays:
-    layout = tables.find_layout(path, 3)
-    columns = tables.coordinate_columns(path, layout)
-    return np.concatenate(list(tables.read_columns(path, layout, columns))), None
+def _read_table(path: Path, columns: str | None = None) -> Arrays:
+    table, header, xyz = open_points(path, columns)
+    return np.concatenate([*tables.read_columns(table, xyz, header.declared_rows)]), None
 
 
 def _read_stl(path: Path) -> Arrays:
     """STL repeats shared corners; vertices are numbered in order of first appearance."""
     import trimesh
 
-    corners = trimesh.load_mesh(path, "stl", process=False).triangles.reshape(-1, 3)
+    corners = trimesh.load_mesh(path, file_type="stl", process=False).triangles.reshape(-1, 3)
     _, first, inverse = np.unique(corners, axis=0, return_index=True, return_inverse=True)
     return corners[np.sort(first)], np.argsort(np.argsort(first))[inverse].reshape(-1, 3)
-
-
-def _read_glb(path: Path) -> Arrays:
-    import trimesh
-
-    with path.open("rb") as file:  # From a stream, the loader follows no links to other files.
-        scene = trimesh.load_scene(file, "glb", resolver={}, process=False, skip_materials=True)
-    geometry: Any = scene.to_geometry()
-    return geometry.vertices, getattr(geometry, "faces", None)
 
 
 def _named(path: Path, arrays: dict[str, Any]) -> Arrays:
@@ -84,7 +82,7 @@ READERS: dict[str, Callable[[Path], Arrays]] = {
     ".off": read_off,
     ".ply": _read_ply,
     ".stl": _read_stl,
-    ".glb": _read_glb,
+    ".glb": read_glb,
     ".npy": _read_numpy,
     ".npz": _read_numpy,
     ".mat": _read_mat,
@@ -96,28 +94,39 @@ def check_file(path: Path, suffixes: Collection[str]) -> None:
     if not path.is_file():
         raise GaussJaxError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
     if path.suffix.lower() not in suffixes:
-        raise GaussJaxError(f"{path}: has an unsupported extension; use {', '.join(suffixes)}")
+        raise GaussJaxError(
+            f"{path}: has an unsupported extension; convert it, with CloudCompare or PDAL for "
+            f"example, to one of {', '.join(suffixes)}"
+        )
     if path.stat().st_size == 0:
         raise GaussJaxError(f"{path}: is empty")
 
 
-def read_arrays(path: Path) -> Arrays:
-    """Vertices and faces as the file holds them, unchecked."""
+def read_arrays(path: Path, columns: str | None = None) -> Arrays:
+    """Vertices and faces as the file holds them, unchecked. `columns` is for text tables."""
     check_file(path, READERS)
+    if path.stat().st_size > LARGEST_FILE:
+        raise GaussJaxError(f"{path}: is larger than {LARGEST_FILE / 1e9:.0f} GB; thin it first")
     with reading(path, path.suffix[1:].upper()):
+        if path.suffix.lower() in tables.SUFFIXES:
+            return _read_table(path, columns)
         return READERS[path.suffix.lower()](path)
 
 
-def as_rows(array: np.ndarray) -> np.ndarray:
-    """Arrays of points or faces may be stored as 3 × n."""
-    return array.T if array.ndim == 2 and len(array) == 3 and array.shape[1] > 12 else array
+def as_rows(array: np.ndarray, name: object) -> np.ndarray:
+    """Arrays of points or faces may be stored with a column for each."""
+    if array.ndim != 2 or array.shape[1] <= max(MOST_FIELDS, len(array)):
+        return array
+    if len(array) == 3 or 3 < len(array) <= MOST_FIELDS < array.shape[1] / 8:
+        return array.T
+    raise GaussJaxError(f"{name}: has shape {array.shape}; save it with a row for each point")
 
 
-def read_shape(path: str | os.PathLike[str]) -> Shape:
-    vertices, faces = read_arrays(Path(path))
+def read_shape(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
+    vertices, faces = read_arrays(Path(path), columns)
     if vertices.ndim == 2:  # Further columns are normals or colours.
-        vertices = as_rows(vertices)[:, :3]
-    return checked_shape(vertices, None if faces is None else as_rows(faces), path)
+        vertices = as_rows(vertices, path)[:, :3]
+    return checked_shape(vertices, None if faces is None else as_rows(faces, path), path)
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -132,4 +141,10 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
 def shape_files(folder: Path, suffixes: Collection[str] = SHAPE_SUFFIXES) -> list[Path]:
     """A `.txt` or `.csv` beside other shape files is taken for notes or labels, and left out."""
     files = files_in(folder, suffixes)
-    return [path for path in files if path.suffix.lower() not in (".txt", ".csv")] or files
+    chosen = [path for path in files if path.suffix.lower() not in (".txt", ".csv")] or files
+    if left := sorted({*files, *files_in(folder, UNREAD_SUFFIXES)} - {*chosen}):
+        names = ", ".join(path.name for path in left[:5]) + ", …" * (len(left) > 5)
+        log.warning(
+            "%s: %d files are left out (%s); give such a file on its own.", folder, len(left), names
+        )
+    return chosen

@@ -1,137 +1,252 @@
-"""Tables of numbers in text files, as scanners, spreadsheets and people write them."""
+"""Tables in text files. What is certain is read and the rest refused; no row is ever dropped."""
 
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.cloud import CHUNK_ROWS
 
 SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc")
-PREVIEW_LINES = 200
-CHUNK_ROWS = 1_000_000
+PREVIEW_LINES, LONGEST_LINE = 500, 100_000
+SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of white space.
 COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")  # But not a spreadsheet's #N/A or #DIV/0!.
+REMARK = re.compile(r"\s+#\s.*")  # A comment at the end of a row.
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+# What stands where a number should: a missing value, or a number that is damaged.
+FAILED_NUMBER = re.compile(r"[+-]?(nan?|n/a|null|none|inf\w*|\?)|#.*|\W*\d[\d\W]*", re.IGNORECASE)
+UNIT = re.compile(r"\s*[(\[](.*?)[)\]]")
+UNIT_ROW_CELL = re.compile(
+    r"\W*(|[cmk]?m|f(ee|oo)?t|us-?ft|met(re|er)s?|s|deg|db|units?)\W*", re.IGNORECASE
+)
 
 
-class Layout(NamedTuple):
-    separator: str | None  # None is any run of white space.
-    decimal: str
-    skipped: int  # Lines before the first row.
-    names: list[str]  # Lower case; empty without a header.
-    columns: int
+class Table(NamedTuple):
+    path: Path
+    separator: str | None
+    has_decimal_commas: bool
+    first_line: int  # That of the first row, from 1.
+    above: list[tuple[int, str]]  # The lines before it that are not blank.
+    preview: list[list[str]]  # The cells of the first rows.
+
+    def cells(self, line: str) -> list[str]:
+        return _cells(line, self.separator)
+
+    @property
+    def width(self) -> int:
+        return len(self.preview[0])
+
+    def numbers(self, column: int) -> np.ndarray | None:
+        """A column of the preview, or None if it is one of text."""
+        cells = [row[column] for row in self.preview if column < len(row)]
+        found = [float(cell.replace(",", ".")) for cell in cells if NUMBER.fullmatch(cell)]
+        return np.array(found) if found else None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Without their ends. Bytes that are not UTF-8 pass through unchanged."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        if "\0" in (first := file.readline(LONGEST_LINE)):
+            raise GaussJaxError(f"{path}: is UTF-16 or binary; save it as UTF-8 text")
+        if len(first) == LONGEST_LINE:
+            raise GaussJaxError(f"{path}: its first line has over {LONGEST_LINE:,} characters")
+        for line in itertools.chain([first] * bool(first), file):
+            yield line.removesuffix("\n")
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    line = REMARK.sub("", line)
+    if separator is None:
+        line, separator = " ".join(line.split()), " "
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
+
+
+def _count(pattern: re.Pattern[str], cells: list[str]) -> int:
+    return sum(bool(pattern.fullmatch(cell)) for cell in cells)
+
+
+def open_table(path: Path, least_numbers: int) -> Table:
+    """The rows start at the first line with that many numbers."""
+    lines = list(enumerate(itertools.islice(read_lines(path), PREVIEW_LINES), 1))
+    lines = [(number, line) for number, line in lines if line.strip()]
+    plain = [(number, line) for number, line in lines if not COMMENT.match(line)]
+    separator = max(
+        (mark for mark in SEPARATORS if mark is None or any(mark in line for _, line in plain)),
+        key=lambda mark: sum(_count(NUMBER, _cells(line, mark)) for _, line in plain[-40:]),
+    )
+    rows = [(number, _cells(line, separator)) for number, line in plain]
+    rows = list(itertools.dropwhile(lambda row: _count(NUMBER, row[1]) < least_numbers, rows))
+    if not rows:
+        cause = "has no row of numbers near its start" if lines else "is empty"
+        raise GaussJaxError(
+            f"{path}: {cause}; at least {least_numbers} numbers to a row are needed"
+        )
+    if len(rows) > 1 and _is_numbered_header(path, rows[0], rows[1:]):
+        lines.remove(next(line for line in lines if line[0] == rows[0][0]))
+        rows = rows[1:]
+    preview = [cells for _, cells in rows]
+    above = [line for line in lines if line[0] < rows[0][0]]
+    return Table(
+        path, separator, _has_decimal_commas(path, preview, separator), rows[0][0], above, preview
+    )
+
+
+def _is_numbered_header(
+    path: Path, first: tuple[int, list[str]], rest: list[tuple[int, list[str]]]
+) -> bool:
+    """pandas writes ",0,1,2" above unnamed columns or, without its index, "0,1,2"."""
+    (number, cells), counting = first, [str(column) for column in range(len(first[1]))]
+    if len(cells) > 2 and cells == counting and any("." in "".join(row) for _, row in rest):
+        raise GaussJaxError(
+            f"{path}: line {number}, {' '.join(cells)}, may be a point or the columns' numbers; "
+            "delete it, or write its 0 as 0.0"
+        )
+    return len(cells) > 2 and cells == ["", *counting[:-1]]
+
+
+def _has_decimal_commas(path: Path, rows: list[list[str]], separator: str | None) -> bool:
+    numbers = [cell for row in rows for cell in row if NUMBER.fullmatch(cell)]
+    commas = [cell for cell in numbers if "," in cell]
+    may_group = all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
+    if commas and (any("." in cell for cell in numbers) or (may_group and separator != ";")):
+        raise GaussJaxError(
+            f"{path}: the comma in {commas[0]} may mark decimals or thousands; write decimal "
+            "points, and no marks between thousands"
+        )
+    return bool(commas)
+
+
+class Header(NamedTuple):
+    names: list[str]  # In lower case; empty if there is no header.
+    units: list[str]  # Empty for a column that states none.
     declared_rows: int | None  # From a count line, as in PTS files.
 
 
-def _fields(line: str, separator: str | None) -> list[str]:
-    fields = (
-        line.split() if separator is None else next(csv.reader([line], delimiter=separator), [])
-    )
-    fields = [field.strip().strip('"') for field in fields]
-    while fields and not fields[-1]:
-        fields.pop()
-    return fields
+def find_header(table: Table, known: re.Pattern[str], allow_titles: bool = True) -> Header:
+    """Every line above the rows must be the header, a comment, a title, the units or a count."""
+    at, header = _header_line(table, known, allow_titles), Header([], [""] * table.width, None)
+    for number, line in table.above:
+        cells = table.cells(line)
+        is_units = any(cells) and _count(UNIT_ROW_CELL, cells) == len(cells) == table.width
+        if number == at:
+            header = header._replace(names=_names(table, line), units=_units(table, line))
+        elif COMMENT.match(line):
+            continue
+        elif line.strip().isdigit() and table.width > 2:
+            header = header._replace(declared_rows=int(line))
+        elif at and number > at and is_units:
+            header = header._replace(units=[cell.strip("()[] ") for cell in cells])
+        elif _may_be_row(cells) or (number > at if at else not (allow_titles and any(cells))):
+            raise _bad_row(table, number, line)
+    return header
 
 
-def _is_number(field: str, decimal: str) -> bool:
-    try:
-        float(field.replace(decimal, "."))
-    except ValueError:
-        return False
-    return True
-
-
-def _refuse_damaged_rows(path: Path, lines: list[str], separator: str | None, width: int) -> None:
-    """A first row with a bad value must not pass for a title: every index would shift."""
-    for number, line in enumerate(lines, 1):
-        fields = _fields(line, separator)
-        numbers = [field for field in fields if re.fullmatch(r"\W?\d[\d.,eE+-]*\W?", field)]
-        is_title = COMMENT.match(line) or numbers[:3] == ["0", "1", "2"]
-        if len(numbers) >= max(2, width - 1) and not is_title:
-            raise GaussJaxError(f"{path}: line {number} is not a whole row of numbers: {line[:60]}")
-
-
-def find_layout(path: Path, least_columns: int) -> Layout:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line.strip("\r\n") for line in itertools.islice(file, PREVIEW_LINES)]
-    for number, line in enumerate(lines):
-        # A comma is a decimal mark only where something else separates the columns.
-        for separator, decimal in ((";", ","), ("\t", ","), (None, ","), (",", "."), ("|", ".")):
-            fields = _fields(line, separator)
-            numbers = sum(_is_number(f, decimal) and not f.endswith(",") for f in fields)
-            if numbers < least_columns or COMMENT.match(line):
-                continue
-            is_counting = [field for field in fields if field] == [*map(str, range(numbers))]
-            if is_counting and numbers >= 3 and number == 0 and "." in "".join(lines[1:]):
-                break  # Not a point: pandas writes "0,1,2" above unnamed columns.
-            has_commas = any("," in later.partition("#")[0] for later in lines[number:])
-            if separator is None and len(fields) != numbers and has_commas:
-                continue
-            above = [text for text in lines[:number] if text.strip(" \t,;")]
-            _refuse_damaged_rows(path, lines[:number], separator, len(fields))
-            header = above[-1].lstrip("#/ ").lower() if above else ""
-            names = _fields(re.sub(r"\s*[(\[].*?[)\]]", "", header), separator)
-            return Layout(
-                separator,
-                decimal if has_commas else ".",
-                number,
-                names if len(names) == len(fields) else [],
-                len(fields),
-                int(header) if header.strip().isdigit() and "#" not in above[-1] else None,
+def _header_line(table: Table, known: re.Pattern[str], allow_unknown: bool) -> int | None:
+    """Of the lines as wide as the rows: the last with a known name, or else the last of words."""
+    named, unknown = None, None
+    for number, line in table.above:
+        names, is_comment = _names(table, line), COMMENT.match(line)
+        if len(names) == table.width and not _may_be_row(names):
+            if _count(known, names) >= (min(3, table.width) if is_comment else 1):
+                named = number
+            elif allow_unknown and all(names[1:]) and not is_comment:
+                unknown = number
+        elif _count(known, names) >= 3 and not is_comment and not _may_be_row(names):
+            raise GaussJaxError(
+                f"{table.path}: line {number} names {len(names)} columns, but the rows have "
+                f"{table.width}"
             )
-    cause = "is empty" if not "".join(lines).strip() else "has no row of numbers near its start"
-    raise GaussJaxError(f"{path}: {cause}; at least {least_columns} numbers to a row are needed")
+    return named or unknown
 
 
-def read_columns(path: Path, layout: Layout, columns: list[int]) -> Iterator[np.ndarray]:
+def _may_be_row(cells: list[str]) -> bool:
+    """A damaged first row must not pass for a title: every index would shift."""
+    return sum(bool(NUMBER.fullmatch(c) or FAILED_NUMBER.fullmatch(c)) for c in cells) > 1
+
+
+def _names(table: Table, line: str) -> list[str]:
+    line = re.sub(r"^\s*(#|//)+(\s*\w+:)?", "", line)  # As in "# columns: x y z".
+    return [cell.lower() for cell in table.cells(UNIT.sub("", line))]
+
+
+def _units(table: Table, line: str) -> list[str]:
+    cells = table.cells(re.sub(r"\s+(?=[(\[])", "", line.lstrip("#/ ")))[-table.width :]
+    return ["".join(UNIT.findall(cell)) for cell in cells] + [""] * (table.width - len(cells))
+
+
+def _bad_row(table: Table, number: int, line: str) -> GaussJaxError:
+    return GaussJaxError(
+        f"{table.path}: line {number} is not a whole row of {table.width} columns, or has a NaN, "
+        f"missing or damaged number: {line[:80]!r}"
+    )
+
+
+def numbered_rows(table: Table) -> Iterator[tuple[int, str]]:
+    """The lines from the first row on, but for comments, blank lines and empty rows at the end."""
+    empty = None
+    lines = enumerate(read_lines(table.path), 1)
+    for number, line in itertools.islice(lines, table.first_line - 1, None):
+        if not line[:1].isdigit():  # Most lines need no further look.
+            if not line.strip() or COMMENT.match(line):
+                continue
+            if not line.strip(' \t,;|"'):
+                empty = empty or (number, line)
+                continue
+        if empty:
+            raise _bad_row(table, *empty)
+        yield number, line
+
+
+def read_columns(
+    table: Table, columns: Sequence[int], declared_rows: int | None = None
+) -> Iterator[np.ndarray]:
     """The given columns, a million rows at a time."""
-    import pandas as pd
-
-    rows = 0
-    with (
-        reading(path, "a table of numbers"),
-        pd.read_csv(
-            path,
-            sep=layout.separator or r"\s+",
-            decimal=layout.decimal,
-            header=None,
-            skiprows=layout.skipped,
-            usecols=columns,
-            index_col=False,
-            dtype=np.float64,
-            comment=None if layout.separator else "#",
-            skipinitialspace=True,
-            encoding="utf-8-sig",
-            encoding_errors="replace",
-            chunksize=CHUNK_ROWS,
-        ) as chunks,
-    ):
-        for chunk in chunks:
-            table = chunk[columns].to_numpy()
-            if (
-                layout.separator
-            ):  # Spreadsheets end with empty rows; elsewhere, that is a lost point.
-                table = table[: 1 + np.flatnonzero(~np.isnan(table).all(1)).max(initial=-1)]
-            if not np.isfinite(table).all():
-                bad = np.argmin(np.isfinite(table).all(1))
-                raise GaussJaxError(
-                    f"{path}: data row {rows + bad + 1} has a NaN, infinite or missing value"
-                )
-            rows += len(table)
-            yield table
-    if layout.declared_rows not in (None, rows):
-        raise GaussJaxError(f"{path}: announces {layout.declared_rows} rows but holds {rows}")
+    rows, count = numbered_rows(table), 0
+    while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
+        if (values := _parsed(table, chunk, columns)) is None:
+            while len(chunk) > 1:
+                half = chunk[: len(chunk) // 2]
+                chunk = half if _parsed(table, half, columns) is None else chunk[len(half) :]
+            raise _bad_row(table, *chunk[0])
+        count += len(values)
+        yield values
+    if declared_rows not in (None, count):
+        raise GaussJaxError(f"{table.path}: announces {declared_rows} rows but holds {count}")
 
 
-def coordinate_columns(path: Path, layout: Layout) -> list[int]:
-    """The columns named x, y and z, or else the first three after any rising point numbers."""
-    if set("xyz") <= set(layout.names):
-        return [layout.names.index(axis) for axis in "xyz"]
-    if layout.columns > 3:
-        first = next(read_columns(path, layout, [0]))[:, 0]
-        if len(first) > 3 and not (first % 1).any() and (np.diff(first) > 0).all():
-            return [1, 2, 3]
-    return [0, 1, 2]
+def _parsed(table: Table, rows: list[tuple[int, str]], columns: Sequence[int]) -> np.ndarray | None:
+    """None unless each line is one row of the table's width, with finite numbers in `columns`."""
+    lines = [REMARK.sub("", line) if "#" in line else line for _, line in rows]
+    if any(line.count('"') % 2 for line in lines if '"' in line):
+        return None
+    if table.has_decimal_commas and table.separator != ",":
+        lines = [line.replace(",", ".") for line in lines]
+    elif table.has_decimal_commas:  # They are in quotes.
+        lines = [re.sub(r'"([^",]*),([^",]*)"(?=,|$)', r'"\1.\2"', line) for line in lines]
+    fields = [(str(column), "f8" if column in columns else "U1") for column in range(table.width)]
+    try:
+        found = np.loadtxt(lines, fields, None, table.separator, quotechar='"', ndmin=1)
+    except ValueError:
+        return None
+    values = np.stack([found[str(column)] for column in columns], axis=1)
+    return values if len(values) == len(lines) and np.isfinite(values).all() else None
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula."""
+    is_formula = len(cell) > 1 and cell.lstrip()[:1] in ("=", "+", "-", "@")
+    return f"'{cell}" if is_formula and not NUMBER.fullmatch(cell.strip()) else cell
+
+
+def write_csv(path: Path, rows: Sequence[Sequence[object]], separator: str = ",") -> None:
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+        writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)

@@ -7,12 +7,13 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import triangulate
+from gauss_jax.io.tables import read_lines
 
 Arrays = tuple[np.ndarray, np.ndarray | None]
 
 
 def _text(path: Path) -> str:
-    return re.sub(r"#.*", "", path.read_text("utf-8-sig", errors="replace")).replace("\\\n", " ")
+    return re.sub(r"#.*", "", "\n".join(read_lines(path))).replace("\\\n", " ")
 
 
 def _coordinates(lines: list[str]) -> np.ndarray:

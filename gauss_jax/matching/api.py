@@ -8,7 +8,6 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.paper.network import PairNetwork
-from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.result import Match
 from gauss_jax.matching.template.network import TemplateNetwork
@@ -27,30 +26,39 @@ def load_model(run: Run) -> Network:
     return NETWORKS[run.config.task](run)
 
 
-def match(a: Any, b: Any, model: Model = "human", *, refine: bool = True) -> Match:
+def match(
+    a: Any, b: Any, model: Model = "human", *, refine: bool = True, columns: str | None = None
+) -> Match:
     """Dense correspondences, both ways, between two shapes in any pose, frame and units.
 
-    Each shape is an (n, 3) array, a (vertices, faces) tuple or a path. `model` is "human", a run
-    folder, an exported `.npz` or the result of `gauss_jax.load`.
+    Each shape is an (n, 3) array, a (vertices, faces) tuple, a mesh object or a path. `model` is
+    "human", a run folder, an exported `.npz` or the result of `gauss_jax.load`. `columns` names
+    x, y and z in text files, as "X,Y,Z".
     """
-    (result,) = match_many(a, [b], model, refine=refine)
+    (result,) = match_many(a, [b], model, refine=refine, columns=columns)
     return result
 
 
 def match_many(
-    reference: Any, others: Iterable[Any], model: Model = "human", *, refine: bool = True
+    reference: Any,
+    others: Iterable[Any],
+    model: Model = "human",
+    *,
+    refine: bool = True,
+    columns: str | None = None,
 ) -> Iterator[Match]:
     """`match(reference, other)` for each of `others`, with the reference encoded only once."""
     model = as_model(model, load_model)
     if not isinstance(model, Network):
         raise GaussJaxError(f"model: is a {type(model).__name__}, not a matching model")
-    a = _as_shape(reference, "A")
-    for first, second, name in model.encode_pairs(a, (_as_shape(b, "B") for b in others)):
-        yield match_encodings(first, second, refine, (a[1], name))
+    shapes = (_as_shape(other, "B", columns) for other in others)
+    yield from model.match_many(_as_shape(reference, "A", columns), shapes, refine)
 
 
-def _as_shape(source: Any, name: str) -> tuple[Shape, str]:
+def _as_shape(source: Any, name: str, columns: str | None) -> tuple[Shape, str]:
     if isinstance(source, str | os.PathLike):
-        return read_shape(source), str(source)
+        return read_shape(source, columns), str(source)
+    if hasattr(source, "vertices"):  # Such as a trimesh.Trimesh.
+        source = source.vertices, getattr(source, "faces", None)
     vertices, faces = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     return checked_shape(vertices, faces, name), name

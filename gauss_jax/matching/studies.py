@@ -17,7 +17,7 @@ from gauss_jax.viz.report import Report, table
 
 
 def _paper_network(run: Run, data: str | None, limit: int | None) -> tuple[PairNetwork, Benchmark]:
-    network, benchmark = load_model(run), Benchmark(run.config, data, limit)
+    network, benchmark = load_model(run), Benchmark(run, data, limit)
     if not isinstance(network, PairNetwork):
         raise GaussJaxError(f"{run.name}: this study needs a run of the paper's architecture")
     if not benchmark.follows_paper:
@@ -99,7 +99,7 @@ def attention(run: Run, data: str | None, limit: int | None, point: int) -> dict
 
 def errors(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
     """The error of each point, painted on the best, the median and the worst pair."""
-    network, benchmark = load_model(run), Benchmark(run.config, data, limit)
+    network, benchmark = load_model(run), Benchmark(run, data, limit)
     trials = list(benchmark.trials(benchmark.conditions(False)[0]))
     found = [t.errors(next(predicted_maps(network, benchmark, t.a, t.b))) for t in trials]
     order, rows, views = np.argsort(np.mean(found, axis=1)), [], {}

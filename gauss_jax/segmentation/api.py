@@ -29,6 +29,7 @@ def segment(
     votes: int | None = None,
     relabel_all: bool = False,
     return_confidence: bool = False,
+    columns: str | None = None,
 ) -> Any:
     """Class codes, one for each row of an (n, 3) array or each point of a file.
 
@@ -44,7 +45,7 @@ def segment(
     if not isinstance(model, Segmenter):
         raise GaussJaxError(f"model: is a {type(model).__name__}, not a segmentation model")
     if isinstance(points, str | os.PathLike):
-        result = label_file(model, Path(points), units, votes, relabel_all)
+        result = label_file(model, Path(points), units, votes, relabel_all, columns)
     else:
         xyz = checked_points(points, "points") * METRES_PER_UNIT[units or "m"]
         if rgb is not None and np.shape(rgb) != xyz.shape:
@@ -57,14 +58,19 @@ def segment(
 
 
 def label_file(
-    model: Segmenter, path: Path, units: str | None, votes: int | None, relabel_all: bool
+    model: Segmenter,
+    path: Path,
+    units: str | None,
+    votes: int | None,
+    relabel_all: bool,
+    columns: str | None,
 ) -> Labelling:
     kept: list[tuple[np.ndarray, np.ndarray]] = []
     noise = vendor_noise(model.config.data, path)
 
     def chunks() -> Iterable[Points]:
         start = 0
-        for points in read_points(path, units, model.own_codes):
+        for points in read_points(path, units, model.own_codes, columns):
             # Only LAS marks noise, and only LAS gives the classes already there a fixed meaning.
             if not relabel_all and points.is_noise is not None and points.labels is not None:
                 labels, is_noise = points.labels, points.is_noise | np.isin(points.labels, noise)

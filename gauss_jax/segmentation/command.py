@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.labelled import check_output, write_labelled
-from gauss_jax.io.output import output_names, refuse_overwrite, staged_folder
+from gauss_jax.io.labelled import check_output, is_labelled_kind, write_labelled
+from gauss_jax.io.output import check_replaceable, output_names, staged_folder
 from gauss_jax.io.points import (
     CLOUD_SUFFIXES,
     LAS_SUFFIXES,
+    file_units,
     preview_points,
     read_points,
 )
-from gauss_jax.io.shapes import check_file, shape_files
+from gauss_jax.io.shapes import shape_files
 from gauss_jax.segmentation.api import label_file
 from gauss_jax.segmentation.data.catalogue import class_names
 from gauss_jax.segmentation.segmenter import load_model
@@ -47,21 +48,33 @@ def _plan(source: Path, out: Path) -> tuple[Path, dict[Path, str]]:
 def segment_files(args: argparse.Namespace) -> None:
     folder, names = _plan(args.input, args.out)
     model = load_model(open_run(args.model, args.checkpoint))
+    inputs, units = [*names, args.model], {}
+    named = {name: is_labelled_kind for name in names.values() if folder / name == args.out}
     for source, name in names.items():  # Refuse what can be foreseen before any long work.
-        check_file(source, CLOUD_SUFFIXES)
-        refuse_overwrite(folder / name, names)
+        units[source] = file_units(source, args.units, args.columns)
+        check_replaceable(folder / name, inputs, named.get(name))
         check_output(source, folder / name, model.codes.tolist())
     titles = class_names(model.config.data, model.codes.tolist())
-    with staged_folder(folder, names) as scratch:
+    with staged_folder(folder, inputs, named) as scratch:
         for source, name in names.items():
-            labels, confidence = label_file(model, source, args.units, args.votes, args.relabel_all)
+            labels, confidence = label_file(
+                model, source, args.units, args.votes, args.relabel_all, args.columns
+            )
             write_labelled(source, scratch / name, labels, confidence if args.confidence else None)
             if args.preview:
                 from gauss_jax.viz.shapes import class_picture
 
-                rows, xyz = preview_points(read_points(source, args.units), len(labels))
+                points = read_points(source, args.units, columns=args.columns)
+                rows, xyz = preview_points(points, len(labels))
                 class_picture(xyz, {source.name: labels[rows]}, titles).savefig(
                     scratch / f"{name}.png"
                 )
-            shares = (f"{title} {np.mean(labels == code):.0%}" for code, title in titles.items())
-            log.info("%s: %s points; %s.", folder / name, f"{len(labels):,}", ", ".join(shares))
+            counts = {title: np.count_nonzero(labels == code) for code, title in titles.items()}
+            shares = ", ".join(f"{title} {n / len(labels):.1%}" for title, n in counts.items() if n)
+            log.info(
+                "%s: %s points; %s. Units: %s.",
+                folder / name,
+                f"{len(labels):,}",
+                shares,
+                units[source].origin,
+            )

@@ -16,7 +16,7 @@ from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.prefetch import prefetched
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.airborne.model import AirborneNetwork, Survey, cell_context
-from gauss_jax.segmentation.airborne.survey import Surveyed, Surveyor
+from gauss_jax.segmentation.airborne.survey import Surveyed, Surveyor, label_far_strays
 from gauss_jax.segmentation.airborne.vegetation import divide_vegetation
 from gauss_jax.segmentation.config import stpc_config
 from gauss_jax.segmentation.model import build_network
@@ -99,6 +99,8 @@ class Segmenter:
             ) as bar:
                 for region in regions.parts:
                     bar.update(self._label_region(region, votes, result))
+                if isinstance(self.model, AirborneNetwork):
+                    label_far_strays(regions.parts, *result)
         return result
 
     def _label_region(self, region: Region, votes: int, result: Labelling) -> int:

@@ -20,7 +20,7 @@ def coefficients(run: Run, data: str | None, limit: int | None, point: int) -> d
     model, rng = load_model(run), np.random.default_rng(0)
     if model.model.aggregation != "stpc":
         raise GaussJaxError(f"{run.name}: pools its neighbours, so it has no coefficients")
-    pieces = cached_pieces(held_out_clouds(model, data)[:1], model.config.data)[:1]
+    pieces = cached_pieces(held_out_clouds(model, run, data)[:1], model.config.data)[:1]
     crop = Crops(model.config, pieces, model.codes).crop(
         one_spot_each(pieces, rng)[0], rng, augment=False
     )

@@ -29,6 +29,7 @@ from gauss_jax.segmentation.scenes.remix import remixed_clouds
 from gauss_jax.segmentation.tiling.grid import feature_count
 from gauss_jax.segmentation.tiling.pillars import FEATURES, KINDS
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid
+from gauss_jax.training.config import check_numbers
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
@@ -41,6 +42,10 @@ CPU_POINTS_PER_PASS = 140_000
 
 def _check(config: ConfigDict) -> None:
     data = config.data
+    sizes = "widths blocks ratios neighbours atoms atom_width head_widths"
+    check_numbers(config, model=sizes, data="grid region_cells crop_points window_crops thinning")
+    if config.model.dropout >= 1:
+        raise GaussJaxError(f"model.dropout is {config.model.dropout}; it must be below 1")
     choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))
     for key in ("remixes", "vegetation_by_height", "terrain_points"):
         if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
@@ -153,6 +158,7 @@ def build_task(config: ConfigDict) -> Task:
         steps_per_epoch=crops.steps_per_epoch,
         data_name=f"{source.name}, classes {' '.join(map(str, codes))}",
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // (data.crop_points + data.terrain_points)),
+        split=source.split(),
         defaults=stpc_config(),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},
         shares_outputs=lambda pretrained: np.array_equal(pretrained["constants"]["codes"], codes),

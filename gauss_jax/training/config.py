@@ -1,5 +1,7 @@
 """Settings that every task has, and their stored form."""
 
+import functools
+import math
 from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -72,6 +74,19 @@ def check_training(config: ConfigDict) -> None:
         raise GaussJaxError(f"seed is {config.seed}; it must not be negative")
 
 
+def check_numbers(config: ConfigDict, **sizes: str) -> None:
+    """No number may be negative or infinite. `sizes` names, by section, those that cannot be 0."""
+    positive = {f"{section}.{key}" for section, keys in sizes.items() for key in keys.split()}
+    positive |= {"optimizer.decay_steps", "optimizer.epoch_decay"}
+    for key, value in flatten_dict(config.to_dict(), sep=".").items():
+        for number in value if isinstance(value, tuple) else (value,):
+            if not isinstance(number, int | float) or (key == "model.sigmas" and number < 0):
+                continue  # A learnt σ may turn negative; only its square counts.
+            if not 0 <= number < math.inf or (number == 0 and key in positive):
+                rule = "above 0" if key in positive else "0 or more"
+                raise GaussJaxError(f"{key} is {value}; it must be {rule}")
+
+
 def from_stored(stored: dict[str, Any]) -> ConfigDict:
     """A config from its JSON form, in which tuples became lists."""
 
@@ -87,7 +102,15 @@ def completed(stored: ConfigDict, defaults: ConfigDict) -> ConfigDict:
     """A stored config with the keys that were added since. So a new key's default must give the
     behaviour from before it existed."""
     flat = flatten_dict(defaults.to_dict()) | flatten_dict(stored.to_dict())
-    return from_stored(unflatten_dict(flat))
+    config = from_stored(unflatten_dict(flat)).unlock()
+    for *sections, key in (path for path, value in flat.items() if value is None):
+        own, theirs = (
+            functools.reduce(lambda c, s: c.get(s, {}), sections, c) for c in (config, defaults)
+        )
+        if key in theirs:  # A plain None could not be overridden.
+            del own[key]
+            own[key] = config_dict.placeholder(theirs.get_type(key))
+    return config.lock()
 
 
 def conflicts(stored: ConfigDict, given: ConfigDict, defaults: ConfigDict) -> list[str]:

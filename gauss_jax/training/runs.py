@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import zipfile
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -13,14 +14,13 @@ from etils import epath
 from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
-from gauss_jax.choices import CHECKPOINT_KINDS
+from gauss_jax.choices import CHECKPOINT_KINDS, SHIPPED
 from gauss_jax.errors import GaussJaxError, choose, reading
-from gauss_jax.io.output import staged_file
+from gauss_jax.io.output import Paths, staged_folder
 from gauss_jax.training.config import from_stored
+from gauss_jax.training.split import Split
 from gauss_jax.training.stored import FORMAT_VERSION, checked_format, flatten
 from gauss_jax.training.task import Variables
-
-SHIPPED = ("human", "aerial")
 
 
 class Run(NamedTuple):
@@ -29,6 +29,7 @@ class Run(NamedTuple):
     step: int
     data_name: str
     name: str
+    split: Split | None = None  # Generated data has none, nor have exports and formats 1 and 2.
 
 
 def work_path(workdir: str | os.PathLike[str]) -> epath.Path:
@@ -78,7 +79,18 @@ def _shipped(name: str, load: Callable[[Run], Any]) -> Any:
 
 def _run(record: dict[str, Any], weights: dict[str, np.ndarray], name: str) -> Run:
     variables = unflatten_dict(weights, sep="/")
-    return Run(from_stored(record["config"]), variables, record["step"], record["data"], name)
+    return Run(
+        from_stored(record["config"]),
+        variables,
+        record["step"],
+        record["data"],
+        name,
+        stored_split(record),
+    )
+
+
+def stored_split(record: dict[str, Any]) -> Split | None:
+    return Split(**record["split"]) if record.get("split") else None
 
 
 def run_record(config: ConfigDict, step: int, data_name: str) -> dict[str, Any]:
@@ -86,7 +98,7 @@ def run_record(config: ConfigDict, step: int, data_name: str) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "config": settings, "step": step, "data": data_name}
 
 
-def export_run(run: Run, path: Path) -> None:
+def export_run(run: Run, path: Path, inputs: Paths = ()) -> None:
     """One small file for inference and fine-tuning: matrices in float16, and no local paths."""
     record = run_record(run.config, run.step, run.data_name)
     record["config"]["data"].update(
@@ -97,5 +109,21 @@ def export_run(run: Run, path: Path) -> None:
         key: array.astype(np.float16) if key.endswith("kernel") else array
         for key, array in flatten(run.variables).items()
     }
-    with staged_file(path) as staged, staged.open("wb") as file:
+    staging = staged_folder(path.parent, inputs, {path.name: _is_export})
+    with staging as scratch, (scratch / path.name).open("wb") as file:
         np.savez_compressed(file, record=json.dumps(record), **weights)
+
+
+def _is_export(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return "record.npy" in archive.namelist()
+
+
+def check_unchanged(run: Run, data_name: str, path: object) -> None:
+    """For a run without a stored split, which knows only how many files it had."""
+    if not run.data_name.startswith(data_name):
+        raise GaussJaxError(
+            f"{path}: now gives {data_name}, but the run had {run.data_name}; give --data"
+        )

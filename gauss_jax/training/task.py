@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Key
 from ml_collections import ConfigDict
 
 from gauss_jax.training.source import Batch
+from gauss_jax.training.split import Split
 
 Variables = dict[str, Any]  # Flax collections: "params", and any model state.
 
@@ -44,6 +45,8 @@ class Task:
     output_layer: str = "output"
     # The values that stored runs take for the keys that they lack.
     defaults: ConfigDict | None = None
+    # The content of the data, unless it is generated.
+    split: Split | None = None
 
 
 def total_steps(config: ConfigDict, task: Task) -> int:

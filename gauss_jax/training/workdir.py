@@ -16,10 +16,11 @@ from ml_collections import ConfigDict
 
 from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, writing
-from gauss_jax.io.output import staged_file
+from gauss_jax.io.output import staged_folder
 from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored, task_config
-from gauss_jax.training.runs import checkpoint_folder, run_record, work_path
+from gauss_jax.training.runs import checkpoint_folder, run_record, stored_split, work_path
+from gauss_jax.training.split import Split
 from gauss_jax.training.step import State
 from gauss_jax.training.stored import NewerFormatError, flatten, unflatten_like
 from gauss_jax.training.task import Variables
@@ -42,8 +43,8 @@ def replace_text(path: epath.Path, text: str) -> None:
     if "://" in str(path):  # In a bucket, an object appears whole or not at all.
         path.write_text(text)
         return
-    with staged_file(Path(path)) as staged:
-        staged.write_text(text)
+    with staged_folder(Path(path.parent), private=True) as scratch:
+        (scratch / path.name).write_text(text, "utf-8")
 
 
 class RunFolder:
@@ -55,9 +56,10 @@ class RunFolder:
         config: ConfigDict,
         data_name: str,
         defaults: ConfigDict | None = None,
+        split: Split | None = None,
     ) -> None:
         self._config, self._data_name = config, data_name
-        self._defaults = defaults or task_config(config.task)
+        self._split, self._defaults = split, defaults or task_config(config.task)
         record_file = path / "config.json"
         is_used = record_file.exists() or (path / "metrics.jsonl").exists()
         if is_used and not checkpoint_folder(path, "latest").exists():
@@ -82,9 +84,13 @@ class RunFolder:
             for kind, folder in folders.items()
         }
         if jax.process_index() == 0:
-            record = run_record(config, 0, data_name)
+            record = self._record(0)
             del record["step"]
             replace_text(record_file, json.dumps(record, indent=2) + "\n")
+
+    def _record(self, step: int) -> dict[str, Any]:
+        split = self._split and {role: [*map(list, e)] for role, e in self._split._asdict().items()}
+        return run_record(self._config, step, self._data_name) | {"split": split}
 
     @staticmethod
     def _readable(folder: epath.Path) -> checkpoints.Checkpoint | None:
@@ -101,10 +107,12 @@ class RunFolder:
         differences = conflicts(from_stored(record["config"]), self._config, self._defaults)
         if record["data"] != self._data_name:
             differences.append(f"the data was {record['data']}, now {self._data_name}")
+        if split := stored_split(record):
+            differences += split.differences(self._split or Split((), ()))
         if differences:
             raise GaussJaxError(
-                f"{path}: holds a run with other settings ({'; '.join(differences[:6])}). "
-                "Choose another --workdir; --config.train.init_from=RUN starts from its weights"
+                f"{path}: holds a run with other settings or data ({'; '.join(differences[:6])}). "
+                f"To fine-tune it, choose another --workdir and add --config.train.init_from={path}"
             )
 
     def take_latest(self, like: State) -> tuple[State, dict[str, Any]] | None:
@@ -129,7 +137,7 @@ class RunFolder:
         if step > self._last_saved[kind]:  # A resumed run may replay a step that is already best.
             self._last_saved[kind] = step
             weights, optimizer = flatten(state.variables), flatten((state.optimizer, state.step))
-            record = run_record(self._config, step, self._data_name) | notes
+            record = self._record(step) | notes
             # One save at a time: across processes, Orbax gives concurrent ones the same barrier.
             for writer in self._writers.values():
                 writer.wait()

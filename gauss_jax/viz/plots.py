@@ -19,7 +19,7 @@ def panels(
 
 def plain(text: object) -> str:
     """A user's name for something, kept from being read as TeX."""
-    return str(text).replace("$", r"\$")
+    return str(text).encode(errors="replace").decode().replace("$", r"\$")
 
 
 def cumulative_errors(errors: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:

@@ -16,7 +16,7 @@ class Report(NamedTuple):
     figure: "Figure"
 
     def save(self, stem: Path) -> None:
-        Path(f"{stem}.txt").write_text(self.text + "\n", "utf-8")
+        Path(f"{stem}.txt").write_text(self.text + "\n", "utf-8", "replace")
         Path(f"{stem}.json").write_text(json.dumps(self.data, indent=2, allow_nan=False) + "\n")
         self.figure.savefig(f"{stem}.png", dpi=120)
 

@@ -9,17 +9,26 @@ import numpy as np
 from gauss_jax.bodies.body import load_body, skin
 from gauss_jax.bodies.poses import draw_bodies
 from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.geometry.points import rms_radius, search_tree
 from gauss_jax.geometry.shape import Shape, checked_shape
+from gauss_jax.geometry.surface import directed_edges
 from gauss_jax.io.shapes import read_arrays, read_shape, shape_files
 from gauss_jax.randomness import random_stream
+from gauss_jax.training.split import Entry, content_digest
 
 GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
+SHARED_EDGES = 0.6  # Quads that are split the other way share two thirds.
+MOST_STRETCH = 4
 
 
 class Member(NamedTuple):
     name: str
     shape: Shape
     marks: np.ndarray  # marks[k] is this shape's vertex for point k of a common template.
+
+    def entry(self) -> Entry:
+        arrays = (array for array in (*self.shape, self.marks) if array is not None)
+        return self.name, content_digest(*(array.astype("<f8").tobytes() for array in arrays))
 
 
 def stacked_members(vertices: np.ndarray, faces: np.ndarray | None, name: object) -> list[Member]:
@@ -62,7 +71,32 @@ def read_collection(path: str | os.PathLike[str]) -> list[Member]:
                 f"{len(members[0].marks)}; shapes need the same vertices in the same order, or "
                 "a .vts file each"
             )
+        is_by_order = all(
+            np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in (members[0], member)
+        )
+        if is_by_order and not tables and not _agree(members[0].shape, member.shape):
+            raise GaussJaxError(
+                f"{file}: has as many vertices as {files[0].name}, but they are not in "
+                "correspondence; shapes need the same vertex order, or a .vts file each"
+            )
     return members
+
+
+def _agree(first: Shape, other: Shape) -> bool:
+    """Whether vertices that are neighbours on the first shape are neighbours on the other."""
+    if first.faces is not None and other.faces is not None:
+        own, theirs = (
+            np.sort(directed_edges(faces), axis=1) @ [len(first.vertices), 1]
+            for faces in (first.faces, other.faces)
+        )
+        return bool(np.isin(own, theirs).mean() > SHARED_EDGES)
+    rows = np.arange(0, len(first.vertices), 1 + len(first.vertices) // 2000)
+    neighbours = search_tree(first.vertices).query(first.vertices[rows], [2])[1][:, 0]
+    own, theirs = (
+        np.median(np.linalg.norm(v[rows] - v[neighbours], axis=1)) / rms_radius(v)
+        for v in (first.vertices, other.vertices)
+    )
+    return bool(theirs <= MOST_STRETCH * own or not own)
 
 
 def _read_member(file: Path, tables: dict[str, Path]) -> Member:
@@ -88,3 +122,7 @@ def split_held_out(members: list[Member]) -> tuple[list[Member], list[Member]]:
     order = random_stream(0, "split").permutation(len(members))
     held = max(len(members) // 8, 2 if len(members) > 4 else 1)
     return [members[i] for i in sorted(order[held:])], [members[i] for i in sorted(order[:held])]
+
+
+def describe_split(training: list[Member], validation: list[Member]) -> str:
+    return f"{len(training)} shapes from {training[0].name} on, with {len(validation)} held out"

@@ -5,19 +5,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 from scipy.spatial.transform import Rotation
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import (
     Member,
+    describe_split,
     generated_members,
     read_collection,
     split_held_out,
 )
+from gauss_jax.matching.data.turns import paper_rotation
 from gauss_jax.matching.evaluation.scoring import Ruler, cyclic_pairs, paper_pairs
 from gauss_jax.randomness import random_stream
+from gauss_jax.training.runs import Run, check_unchanged
 
 PAPER_POINTS = 1000  # The paper's protocol is for stacks of such bodies, in metres.
 SCORED_POINTS = 200  # On shapes with more corresponding points than that.
@@ -60,13 +62,21 @@ class Trial(NamedTuple):
         return self.ruler.errors(self.b_vertices[a_to_b[self.scored]], self.true)
 
 
-def _test_shapes(config: ConfigDict, path: str | None) -> tuple[list[Member], str, Path | None]:
+def _test_shapes(run: Run, path: str | None) -> tuple[list[Member], str, Path | None]:
     """The shapes, their name, and the file or folder that they come from, if `path` gave one."""
     if path:
         file = Path(path) / FAUST1K_FILE if (Path(path) / FAUST1K_FILE).exists() else Path(path)
         return read_collection(file), file.name, file
+    config = run.config
     if config.task == "template_matching" and config.data.path:
-        training, held_out = split_held_out(read_collection(config.data.path))
+        members = read_collection(config.data.path)
+        if run.split:
+            held = run.split.held_out([member.entry()[1] for member in members], config.data.path)
+            training = [member for k, member in enumerate(members) if k not in held]
+            held_out = [members[k] for k in held]
+        else:
+            training, held_out = split_held_out(members)
+            check_unchanged(run, describe_split(training, held_out), config.data.path)
         return held_out + training[: max(0, 2 - len(held_out))], OWN_SHAPES, None
     if config.data.get("source") == "folder":
         raise GaussJaxError("this model has no held-out shapes of its own; give --data")
@@ -84,8 +94,8 @@ def _measured_shapes(members: list[Member], file: Path | None) -> list[Member]:
 class Benchmark:
     """Shapes with ground truth, and the pairs of them that are scored."""
 
-    def __init__(self, config: ConfigDict, path: str | None, limit: int | None) -> None:
-        self.members, self.name, file = _test_shapes(config, path)
+    def __init__(self, run: Run, path: str | None, limit: int | None) -> None:
+        self.members, self.name, file = _test_shapes(run, path)
         self._in_vertex_order = all(
             np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in self.members
         )
@@ -154,9 +164,3 @@ def _presented(
     elif condition.rotated:
         vertices = vertices @ paper_rotation(rng).T
     return Shape(vertices, np.argsort(rows)[faces] if condition.faces else None), rows
-
-
-def paper_rotation(rng: np.random.Generator) -> np.ndarray:
-    """One of five with equal chance: about x, y and z in turn; about one of them; or none."""
-    axes = np.array([[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]])[rng.integers(5)]
-    return Rotation.from_euler("xyz", rng.uniform(0, 2 * np.pi, 3) * axes).as_matrix()

@@ -60,7 +60,7 @@ def score(
 
 
 def evaluate(network: Network, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
-    benchmark = Benchmark(network.config, data, limit)
+    benchmark = Benchmark(run, data, limit)
     conditions = benchmark.conditions(network.reads_any_frame)
     results = {condition.name: score(network, benchmark, condition) for condition in conditions}
     labels = {MODEL: run.name, UNREFINED: f"{run.name}, unrefined", BASELINE: BASELINE}
@@ -82,6 +82,8 @@ def evaluate(network: Network, run: Run, data: str | None, limit: int | None, ou
         f"{run.name} at step {run.step}, trained on {run.data_name}.\n"
         f"Mean geodesic error ÷ diameter on {len(benchmark.pairs)} pairs of {benchmark.name}."
     )
+    if run.split:
+        heading += run.split.seen(member.entry()[1] for member in benchmark.members)
     published = published_rows() if benchmark.follows_paper else []
     if published:
         heading += "\nPublished rows are for FAUST1k, after training on SURREAL."

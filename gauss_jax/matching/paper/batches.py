@@ -18,9 +18,10 @@ from gauss_jax.matching.data.collection import (
     generated_members,
     stacked_members,
 )
-from gauss_jax.matching.evaluation.protocol import paper_rotation
+from gauss_jax.matching.data.turns import paper_rotation
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
+from gauss_jax.training.split import Split, files_digest
 
 SURREAL_SCALE = 0.741  # The training set's units per metre.
 SURREAL_RADIUS = 0.37  # The RMS radius of a standing adult, in those units.
@@ -34,6 +35,7 @@ class PairBatches(BlockSource):
     shapes_per_epoch: int
     faces: np.ndarray | None
     held_out: list[Member]  # In metres, like every evaluation set.
+    split: Split | None = None
 
     def __init__(self, config: ConfigDict) -> None:
         self._seed, self._settings = config.seed, config.data
@@ -86,8 +88,10 @@ class GeneratedPairs(PairBatches):
     def shapes(self, step: int, first: int, count: int, rows: np.ndarray) -> np.ndarray:
         # Two draws, because one draw holds each pose twice, once mirrored.
         rng, body = block_stream(self._seed, "shapes", step, first), load_body(coarse=True)
-        sides = [skin(body, *(part[rows] for part in draw_bodies(rng, count))) for _ in "xy"]
-        return np.stack(sides, axis=1) * SURREAL_SCALE
+        sides = [draw_bodies(rng, count) for _ in "xy"]
+        # One at a time, since the rounding of a product depends on how many rows it has.
+        pairs = [[skin(body, shapes[row], poses[row]) for shapes, poses in sides] for row in rows]
+        return np.array(pairs) * SURREAL_SCALE
 
 
 class SurrealPairs(PairBatches):
@@ -107,6 +111,8 @@ class SurrealPairs(PairBatches):
             training, validation = training[:-held], training[-held:]
         self.shapes_per_epoch = min(len(training), config.data.shapes_per_epoch)
         self.name = f"SURREAL files ({self.shapes_per_epoch} shapes)"
+        roles = [self._file], [test] * test.exists()
+        self.split = Split(*([(f.name, files_digest([f])) for f in files] for files in roles))
         self.held_out = stacked_members(validation / SURREAL_SCALE, self.faces, test)
 
     def shapes(self, step: int, first: int, count: int, rows: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from gauss_jax.matching.evaluation.scoring import Ruler, paper_pairs
 from gauss_jax.matching.paper.batches import SURREAL_SCALE, pair_batches
 from gauss_jax.matching.paper.model import PairTransformer, pair_loss
 from gauss_jax.matching.paper.network import PairNetwork
+from gauss_jax.training.config import check_numbers
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
@@ -19,6 +20,8 @@ CPU_POINTS_PER_PASS = 1000  # One full-size pair, which needs about 1 GB.
 
 
 def build_task(config: ConfigDict) -> Task:
+    sizes = "width layers heads head_width feed_forward_width lift_widths"
+    check_numbers(config, model=sizes, data="points shapes_per_epoch validation_pairs")
     model = PairTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
     source, pairs = pair_batches(config), config.train.batch_size // 2
     rulers = [Ruler(member.shape) for member in source.held_out]
@@ -56,6 +59,7 @@ def build_task(config: ConfigDict) -> Task:
         steps_per_epoch=source.shapes_per_epoch // config.train.batch_size,
         data_name=source.name,
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // config.data.points),
+        split=source.split,
         defaults=pair_config(),
         watch=lambda params: {"sigma": params["sigmas"]} if model.sigmas else {},
     )

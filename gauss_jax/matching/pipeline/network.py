@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
+from gauss_jax.matching.result import Match
 
 NamedShape = tuple[Shape, str]
 
@@ -22,6 +23,12 @@ class Network(ABC):
         self, reference: NamedShape, others: Iterable[NamedShape]
     ) -> Iterator[tuple[Encoding, Encoding, str]]:
         """For each of the others: the reference's encoding, its own, and its name."""
+
+    def match_many(
+        self, reference: NamedShape, others: Iterable[NamedShape], refine: bool
+    ) -> Iterator[Match]:
+        for first, second, name in self.encode_pairs(reference, others):
+            yield match_encodings(first, second, refine, (reference[1], name))
 
     def maps(self, a: Shape, b: Shape) -> Iterator[np.ndarray]:
         """The refined map from a to b and then, only if it is asked for, the unrefined one."""

@@ -20,12 +20,14 @@ from gauss_jax.geometry.surface import (
 from gauss_jax.matching.data.collection import (
     GENERATED_BODIES,
     Member,
+    describe_split,
     read_collection,
     split_held_out,
 )
 from gauss_jax.matching.template.places import Template, build_template
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
+from gauss_jax.training.split import Split
 
 PATCHES = 8192
 MOST_KEPT = 1024  # Shapes whose patches stay in memory.
@@ -36,6 +38,7 @@ class Family(BlockSource):
 
     name: str
     template: Template
+    split: Split | None = None
 
     def __init__(self, config: ConfigDict) -> None:
         self._seed, self.size = config.seed, config.train.batch_size
@@ -64,9 +67,8 @@ class FolderFamily(Family):
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         self._members = training, validation = split_held_out(read_collection(config.data.path))
-        self.name = (
-            f"{len(training)} shapes from {training[0].name} on, with {len(validation)} held out"
-        )
+        self.name = describe_split(training, validation)
+        self.split = Split(*([member.entry() for member in role] for role in self._members))
         self.template = build_template(training[0].shape, config.model.anchors)
         self._mark_places = self.template.places[training[0].marks]
         self._kept: dict[tuple[int, bool], Batch] = {}

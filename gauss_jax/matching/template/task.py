@@ -12,6 +12,7 @@ from gauss_jax.matching.template.families import open_family
 from gauss_jax.matching.template.model import TemplateTransformer, read_out, template_loss
 from gauss_jax.matching.template.scanning import Scan, Surface, mesh_surface, simulate_scan
 from gauss_jax.randomness import random_stream
+from gauss_jax.training.config import check_numbers
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
@@ -29,6 +30,8 @@ def _surface(key: Array, example: Batch, places: Array) -> Surface:
 
 
 def build_task(config: ConfigDict) -> Task:
+    sizes = "anchors width coarse_width coarse_layers sigmas coarse_sigmas"
+    check_numbers(config, model=sizes, data="points steps_per_epoch")
     model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
     family, batch_size = open_family(config), config.train.batch_size
     places, anchors = map(jnp.asarray, family.template)
@@ -82,6 +85,7 @@ def build_task(config: ConfigDict) -> Task:
         steps_per_epoch=config.data.steps_per_epoch,
         data_name=family.name,
         cpu_micro_batch=2,
+        split=family.split,
         defaults=template_config(),
         shares_outputs=shares_outputs,
     )

@@ -21,9 +21,11 @@ from gauss_jax.segmentation.tiling.pillars import (
     pillar_pyramid,
 )
 from gauss_jax.segmentation.tiling.pyramid import padded
+from gauss_jax.segmentation.tiling.regions import Region
 from gauss_jax.segmentation.tiling.windows import cover, window_size
 
 ROUNDS = 3  # A pillar shows only its lowest cell, so one stray can hide another.
+MOST_STRAYS, LEAST_CLOUD = 10, 1000  # Points in a region.
 REACH = 40  # Metres around a stray within which the network looks again once it is gone.
 
 
@@ -112,3 +114,13 @@ class Surveyor(NamedTuple):
 def _usual_heights(feet: np.ndarray, points: np.ndarray) -> np.ndarray:
     ranks = list(range(1, min(len(feet), 200) + 1, 8))  # Wider than a clump of noise.
     return np.median(feet[search_tree(feet[:, :2]).query(points[:, :2], ranks)[1], 2], axis=1)
+
+
+def label_far_strays(regions: list[Region], labels: np.ndarray, confidence: np.ndarray) -> None:
+    """A few points with a region to themselves, such as one at the origin, have nothing to be
+    compared with. Beside a real cloud they are noise."""
+    if max((region.point_count for region in regions), default=0) >= LEAST_CLOUD:
+        for region in (region for region in regions if region.point_count <= MOST_STRAYS):
+            for chunk in region.chunks():
+                rows = chunk["index"][chunk["is_core"]]
+                labels[rows], confidence[rows] = LOW_NOISE, 0.5

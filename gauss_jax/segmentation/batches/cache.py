@@ -1,6 +1,5 @@
 """Grid-subsampled training clouds on disk. Crops read only the rows that they need."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from gauss_jax.errors import reading, writing
+from gauss_jax.errors import writing
 from gauss_jax.geometry.points import spatial_order
 from gauss_jax.io.output import staged_folder
 from gauss_jax.prefetch import prefetched
@@ -21,6 +20,7 @@ from gauss_jax.segmentation.tiling.grid import Grid, cell_features, subsample
 from gauss_jax.segmentation.tiling.pillars import FEATURES, PILLAR_CELLS, Pillars, build_pillars
 from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split_regions
 from gauss_jax.segmentation.tiling.terrain import points_per_square_metre
+from gauss_jax.training.split import content_digest
 
 LAYOUT_VERSION = 3
 SETTINGS = (
@@ -69,17 +69,14 @@ def cached_pieces(clouds: list[Cloud], data: ConfigDict) -> list[Piece]:
 
 
 def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
-    # No edit of a file can keep its change time, so a stale entry is never found.
-    with reading(cloud.source, "a labelled cloud"):
-        stats = [(path.resolve(), path.stat()) for path in cloud.files]
-    files = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
     settings = [data[setting] for setting in SETTINGS], bool(data.terrain_points)
-    key = repr((LAYOUT_VERSION, cloud.name, cloud.recipe, files, settings))
-    folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
+    names = [path.name for path in cloud.files]  # They choose the reader, and the rules for codes.
+    key = repr((LAYOUT_VERSION, cloud.name, cloud.recipe, names, cloud.digest(), settings))
+    folder = root / content_digest(key.encode())
     if not (folder / "complete").exists():  # Two processes that both get here write the same.
         with writing(root):
             folder.mkdir(parents=True, exist_ok=True)
-            with staged_folder(folder) as scratch:
+            with staged_folder(folder, private=True) as scratch:
                 _write_pieces(cloud, scratch, data)
             (folder / "complete").touch()
     return folder

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from gauss_jax.errors import GaussJaxError
+from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import tables
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.io.points import read_points
@@ -25,12 +25,15 @@ CLASSES = [
     "cars",
 ]
 VALIDATION = ("bildstein_station3", "sg27_station2")
+# One archive unpacks to a file without the name of its place.
+MISNAMED = {"station1_xyz_intensity_rgb": "neugasse_station1_xyz_intensity_rgb"}
 SUBMISSIONS = {
     "marketplacefeldkirch_station4": "marketsquarefeldkirch4",
     "sg27_station10": "sg27_10",
     "sg28_station2": "sg28_2",
     "stgallencathedral_station6": "stgallencathedral6",
 }
+XYZ = "1,2,3"
 NAMES = dict(enumerate(CLASSES, 1))
 
 
@@ -38,26 +41,41 @@ def read(path: Path, data: ConfigDict) -> DataSet:
     training: list[Cloud] = []
     validation: list[Cloud] = []
     test: list[Cloud] = []
-    label_files = {file.stem: file for file in path.rglob("*.labels")}
-    for file in sorted(path.rglob("*_[sS]tation*.txt")):
-        station = re.sub(r"(_station\d+).*", r"\1", file.stem.lower())
-        if labels := label_files.get(file.stem):
-            cloud = Cloud(file.stem, (file, labels), partial(_read_station, file, labels))
+    label_files = {file.stem: file for file in path.rglob("*[sS]tation*.labels")}
+    for file in sorted(path.rglob("*[sS]tation*.txt")):
+        name = MISNAMED.get(file.stem, file.stem)
+        station = re.sub(r"(_station\d+).*", r"\1", name.lower())
+        if labels := label_files.pop(name, None):
+            cloud = Cloud(name, (file, labels), partial(_read_station, file, labels))
             (validation if station in VALIDATION else training).append(cloud)
         elif station in SUBMISSIONS and file.stem.endswith("reduced"):
             submission = f"{SUBMISSIONS[station]}-reduced.labels"
-            test.append(Cloud(file.stem, (file,), partial(read_points, file), submission))
+            test.append(
+                Cloud(file.stem, (file,), partial(read_points, file, columns=XYZ), submission)
+            )
+    if label_files:
+        raise GaussJaxError(f"{min(label_files.values())}: has no cloud; unpack its .7z archive")
     if not training + validation + test:
         raise GaussJaxError(f"{path}: holds no Semantic3D stations; unpack the .7z archives first")
     return DataSet("Semantic3D", training, validation, validation + test, list(NAMES))
 
 
+def _label_table(path: Path) -> tables.Table:
+    with reading(path, "labels"):
+        table = tables.open_table(path, 1)
+    if table.above:
+        raise GaussJaxError(f"{path}: line {table.above[0][0]} is not a label")
+    return table
+
+
 def _read_station(file: Path, label_file: Path) -> Iterator[Points]:
-    label_chunks = tables.read_columns(label_file, tables.find_layout(label_file, 1), [0])
-    for points in read_points(file):
+    label_chunks = tables.read_columns(_label_table(label_file), [0])
+    for points in read_points(file, columns=XYZ):
         labels = next(label_chunks, np.zeros((0, 1)))[:, 0].astype(np.int32)
         if len(labels) != len(points.xyz):
             raise GaussJaxError(
                 f"{label_file}: does not have one label for each point of {file.name}"
             )
         yield points._replace(labels=np.where(labels == 0, UNLABELLED, labels))
+    if next(label_chunks, None) is not None:
+        raise GaussJaxError(f"{label_file}: has more labels than {file.name} has points")

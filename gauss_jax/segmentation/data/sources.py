@@ -16,6 +16,7 @@ from gauss_jax.io.shapes import files_in
 from gauss_jax.randomness import random_stream
 from gauss_jax.segmentation.classes import interpreted, rules
 from gauss_jax.segmentation.data.scenes import RECIPE, generate_scene
+from gauss_jax.training.split import Split, files_digest
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,9 @@ class Cloud(NamedTuple):
     def source(self) -> object:
         return self.files[0] if len(self.files) in (1, 2) else self.name
 
+    def digest(self) -> str:
+        return files_digest(self.files)
+
 
 class DataSet(NamedTuple):
     name: str
@@ -38,6 +42,13 @@ class DataSet(NamedTuple):
     validation: list[Cloud]  # Chooses the best checkpoint.
     test: list[Cloud]  # What `evaluate` scores, or writes a submission for.
     codes: list[int]  # In the order of the network's outputs. If empty, the data decides.
+
+    def split(self) -> Split | None:
+        roles = [
+            [(c.name, c.digest()) for c in role if c.files]
+            for role in (self.training, self.validation)
+        ]
+        return Split(*roles) if any(roles) else None
 
 
 def hold_out(clouds: list[Cloud], validation: str) -> tuple[list[Cloud], list[Cloud]]:
@@ -76,17 +87,26 @@ def labelled_files(
                 100 * reserved / total,
             )
 
+    if not path.exists():
+        raise GaussJaxError(f"{path}: no such file or folder")
     files = files_in(path, (*LAS_SUFFIXES, ".ply")) if path.is_dir() else [path]
     if not files:
         raise GaussJaxError(f"{path}: holds no LAS, LAZ or PLY files")
     return [Cloud(file.stem, (file,), partial(read, file)) for file in files]
 
 
+def training_folder(path: Path) -> Path:
+    return path / "train" if (path / "train").is_dir() else path
+
+
 def folder_data(path: Path, data: ConfigDict) -> DataSet:
     """A `val` subfolder is never trained on, nor used to choose a checkpoint."""
-    clouds = labelled_files(
-        path / "train" if (path / "train").is_dir() else path, data, data.classes, True
-    )
+    clouds = labelled_files(training_folder(path), data, data.classes, True)
+    for rule in rules(data):
+        if not any(rule.applies_to(cloud.files[0]) for cloud in clouds):
+            log.warning(
+                "The rule for code %d in %r fits no file of %s.", rule.code, rule.files, path
+            )
     training, validation = hold_out(clouds, data.validation)
     test = (
         labelled_files(path / "val", data, data.classes) if (path / "val").is_dir() else validation

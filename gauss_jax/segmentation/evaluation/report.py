@@ -9,19 +9,18 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.cloud import UNLABELLED, Points
+from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points
 from gauss_jax.io.labelled import write_labelled
-from gauss_jax.io.points import preview_points
-from gauss_jax.io.tables import CHUNK_ROWS
+from gauss_jax.io.points import file_units, preview_points
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers, class_sets
 from gauss_jax.segmentation.data.benchmarks import READERS
 from gauss_jax.segmentation.data.catalogue import class_names, open_data
-from gauss_jax.segmentation.data.sources import Cloud, labelled_files
+from gauss_jax.segmentation.data.sources import Cloud, labelled_files, training_folder
 from gauss_jax.segmentation.evaluation.ground import ground_error, terrain_error
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.segmentation.segmenter import Segmenter
-from gauss_jax.training.runs import Run
+from gauss_jax.training.runs import Run, check_unchanged
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
 from gauss_jax.viz.shapes import class_picture
@@ -34,18 +33,26 @@ PUBLISHED = {
 MOST_CLOUD_ROWS = 20
 
 
-def held_out_clouds(model: Segmenter, path: str | None) -> list[Cloud]:
-    data = model.config.data
-    if path and data.source not in READERS:
-        held_out = Path(path) / "val"
-        return labelled_files(
-            held_out if held_out.is_dir() else Path(path), data, model.codes.tolist()
-        )
+def held_out_clouds(model: Segmenter, run: Run, path: str | None) -> list[Cloud]:
+    data, codes = model.config.data, model.codes.tolist()
     if not (path or data.path or data.source == "generated"):
         raise GaussJaxError("this model has no held-out data of its own; give --data")
-    if clouds := open_data(data, path or data.path).test:
-        return clouds
-    raise GaussJaxError(f"{path or data.path}: has no held-out clouds to score; give --data")
+    if data.source in READERS or not (path or data.path):
+        clouds = open_data(data, path or data.path).test
+    elif (folder := Path(path or data.path) / "val").is_dir():
+        clouds = labelled_files(folder, data, codes)
+    elif path:
+        clouds = labelled_files(folder.parent, data, codes)
+    elif run.split:
+        every = labelled_files(training_folder(folder.parent), data, codes)
+        clouds = [every[k] for k in run.split.held_out([c.digest() for c in every], data.path)]
+    else:
+        source = open_data(data, data.path)
+        check_unchanged(run, source.name, data.path)
+        clouds = source.test
+    if not clouds:
+        raise GaussJaxError(f"{path or data.path}: has no held-out clouds to score; give --data")
+    return clouds
 
 
 def _predict(model: Segmenter, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +113,8 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
     total, submitted = np.zeros((len(names), len(names)), int), 0
     clouds: list[dict[str, Any]] = []
     by_cloud: dict[str, dict[str, float | None]] = {}
-    for cloud in tqdm(held_out_clouds(model, data)[:limit], "Scoring", leave=False, disable=None):
+    chosen = held_out_clouds(model, run, data)[:limit]
+    for cloud in tqdm(chosen, "Scoring", leave=False, disable=None):
         true, predicted = _predict(model, cloud)
         if cloud.submission:
             target = out / "submission" / cloud.submission
@@ -136,6 +144,13 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
         for code, count, iou in zip(names, total.sum(1), scores(total)["IoU"], strict=True)
     ]
     text = [f"{run.name} at step {run.step}, trained on {run.data_name}."]
+    if run.split:
+        text[0] += run.split.seen(cloud.digest() for cloud in chosen if cloud.files)
+    files = [c.files[0] for c in chosen if c.files and model.config.data.source not in READERS]
+    units = sorted({file_units(file).origin for file in files}) or [
+        "metres, as the data set defines"
+    ]
+    text[0] += f"\nUnits: {'; '.join(units).replace('; see --units', '')}."
     if clouds:
         shown = clouds if len(clouds) <= MOST_CLOUD_ROWS else []
         text += [table([*shown, {"cloud": "all", **headline}]), table(classes)]

@@ -15,12 +15,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose, writing
+from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
-from gauss_jax.io.cloud import UNLABELLED, Points
-from gauss_jax.io.tables import CHUNK_ROWS
+from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points, check_point_count
 from gauss_jax.segmentation.tiling.terrain import terrain_trend
 
 TICKS_PER_METRE = 100_000
+WIDEST_SPACING, LEAST_TO_JUDGE = 20, 200  # In grid cells, to the fourth neighbour; in points.
 OVERLAP = 1 / 16  # Of a region's side, on each edge.
 _FIELDS = [("attributes", "u1", 3), ("label", "i4"), ("index", "i8")]
 _SPILLED = np.dtype([("xyz", "f8", 3), *_FIELDS])
@@ -30,6 +31,10 @@ RECORD = np.dtype([("ticks", "i8", 3), *_FIELDS, ("is_core", "?")])
 class Region(NamedTuple):
     path: Path
     origin: np.ndarray  # Of the ticks, in metres.
+
+    @property
+    def point_count(self) -> int:
+        return self.path.stat().st_size // RECORD.itemsize
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Arrays of RECORD. Each point of the cloud is in the core of exactly one region."""
@@ -68,6 +73,7 @@ def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> I
     with writing(temporary), tempfile.TemporaryDirectory(prefix="gauss-jax-") as scratch:
         spill = Path(scratch) / "all"
         count, low, high = _spill(chunks, spill, data.attributes, name)
+        _check_spacing(spill, high - low, data.grid, name)
         side = data.region_cells * cell_ticks(data)
         # Equal regions, because a sliver at the edge would be nearly all overlap.
         extent = np.nan_to_num((high - low)[:2], neginf=0) * TICKS_PER_METRE + 2
@@ -120,6 +126,7 @@ def _spill(
             records["label"] = UNLABELLED if points.labels is None else points.labels
             records["index"] = np.arange(count, count + len(records))
             count += len(records)
+            check_point_count(count, name)
             if points.is_noise is not None and points.is_noise.any():
                 records = records[~points.is_noise]
             kept += len(records)
@@ -146,6 +153,21 @@ def _check_bounds(low: np.ndarray, high: np.ndarray, count: int, name: object) -
     on_globe = (np.maximum(-low, high)[:2] <= 360).all()
     if count > 20 and on_globe and 0 < extent[:2].max() < min(1, extent[2] / 100):
         raise GaussJaxError(f"{name}: has x and y in degrees; reproject it, to UTM for example")
+
+
+def _check_spacing(spill: Path, extent: np.ndarray, grid: float, name: object) -> None:
+    """Millimetres taken for metres would be minutes of work, and every label wrong."""
+    count, widest = spill.stat().st_size // _SPILLED.itemsize, WIDEST_SPACING * grid
+    if count < LEAST_TO_JUDGE or extent[:2].prod() < count * widest**2 / 4:
+        return
+    # A stray far away makes the bounds wide too, so ask the neighbours.
+    xyz = np.unique(next(_read(spill, _SPILLED))["xyz"], axis=0)
+    reach = np.median(search_tree(xyz).query(xyz[:: 1 + len(xyz) // 1000], [5])[0])
+    if len(xyz) >= LEAST_TO_JUDGE and reach * (min(count, CHUNK_ROWS) / count) ** 0.5 > widest:
+        raise GaussJaxError(
+            f"{name}: read in metres, its points are some {reach:.3g} m apart, where this model "
+            f"needs under {widest:.3g} m; give --units, such as mm or cm"
+        )
 
 
 def _by_square(

@@ -1,0 +1,104 @@
+"""Binary glTF 2.0. Mesh libraries reorder its meshes, and misread quantised and sparse ones."""
+
+import json
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.text_meshes import Arrays
+
+COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
+TRIANGLES, STRIP, FAN = 4, 5, 6
+# Extensions that change positions in ways that are not read here.
+UNREAD = ("KHR_draco_mesh_compression", "_meshopt_compression", "EXT_mesh_gpu_instancing")
+
+
+def read_glb(path: Path) -> Arrays:
+    """Primitives in the scene's order, each node before its children."""
+    data = path.read_bytes()
+    magic, version, _, json_length = struct.unpack_from("<4sIII", data)
+    if (magic, version) != (b"glTF", 2):
+        raise GaussJaxError(f"{path}: is not a binary glTF 2.0 file")
+    gltf, binary = json.loads(data[20 : 20 + json_length]), data[28 + json_length :]
+    for extension in gltf.get("extensionsRequired", []):
+        if extension.endswith(UNREAD):
+            raise GaussJaxError(f"{path}: needs {extension}; export it without that, or as PLY")
+    if any("uri" in buffer for buffer in gltf.get("buffers", [])[:1]):
+        raise GaussJaxError(f"{path}: keeps its data in another file; export it as one GLB")
+    vertices: list[np.ndarray] = []
+    faces = []
+    for node, matrix in _placed(gltf, _roots(gltf), np.eye(4), set()):
+        for primitive in gltf["meshes"][node["mesh"]]["primitives"] if "mesh" in node else ():
+            points = _accessor(gltf, binary, primitive["attributes"]["POSITION"], 3)
+            weights = node.get("weights", gltf["meshes"][node["mesh"]].get("weights", []))
+            for weight, target in zip(weights, primitive.get("targets", []), strict=False):
+                if weight and "POSITION" in target:
+                    points = points + weight * _accessor(gltf, binary, target["POSITION"], 3)
+            corners = np.arange(len(points))
+            if "indices" in primitive:
+                corners = _accessor(gltf, binary, primitive["indices"], 1).ravel().astype(np.int64)
+            own = _triangles(corners, primitive.get("mode", TRIANGLES)) + sum(map(len, vertices))
+            faces.append(own if np.linalg.det(matrix) > 0 else own[:, ::-1])
+            vertices.append(points @ matrix[:3, :3].T + matrix[:3, 3])
+    return (
+        (np.concatenate(vertices), np.concatenate(faces)) if vertices else (np.zeros((0, 3)), None)
+    )
+
+
+def _roots(gltf: dict[str, Any]) -> list[int]:
+    if "scenes" in gltf:
+        return gltf["scenes"][gltf.get("scene", 0)].get("nodes", [])
+    children = {child for node in gltf.get("nodes", []) for child in node.get("children", [])}
+    return [index for index in range(len(gltf.get("nodes", []))) if index not in children]
+
+
+def _placed(
+    gltf: dict[str, Any], indices: list[int], parent: np.ndarray, seen: set[int]
+) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    for index in indices:
+        if index in seen:
+            raise ValueError(f"node {index} has two parents")
+        seen.add(index)
+        node, own = gltf["nodes"][index], np.eye(4)
+        rotation = Rotation.from_quat(node.get("rotation", (0, 0, 0, 1))).as_matrix()
+        own[:3, :3], own[:3, 3] = rotation * node.get("scale", 1), node.get("translation", 0)
+        matrix = parent @ (np.reshape(node["matrix"], (4, 4)).T if "matrix" in node else own)
+        yield node, matrix
+        yield from _placed(gltf, node.get("children", []), matrix, seen)
+
+
+def _accessor(gltf: dict[str, Any], binary: bytes, index: int, width: int) -> np.ndarray:
+    def stored(part: dict[str, Any], count: int, width: int, component: int) -> np.ndarray:
+        view, dtype = gltf["bufferViews"][part["bufferView"]], np.dtype(COMPONENTS[component])
+        start = view.get("byteOffset", 0) + part.get("byteOffset", 0)
+        strides = view.get("byteStride", width * dtype.itemsize), dtype.itemsize
+        return np.ndarray((count, width), dtype, binary, start, strides)
+
+    accessor = gltf["accessors"][index]
+    count, component = accessor["count"], accessor["componentType"]
+    if count > len(binary):
+        raise ValueError("an accessor is longer than the file")
+    values = np.zeros((count, width))
+    if "bufferView" in accessor:
+        values[:] = stored(accessor, count, width, component)
+    if sparse := accessor.get("sparse"):
+        rows = stored(sparse["indices"], sparse["count"], 1, sparse["indices"]["componentType"])
+        values[rows.ravel()] = stored(sparse["values"], sparse["count"], width, component)
+    if accessor.get("normalized"):
+        return np.maximum(values / np.iinfo(COMPONENTS[component]).max, -1)
+    return values
+
+
+def _triangles(corners: np.ndarray, mode: int) -> np.ndarray:
+    """Points and lines have none."""
+    if mode == TRIANGLES:
+        return corners.reshape(-1, 3)
+    steps = np.arange(max(0, len(corners) - 2) * (mode in (STRIP, FAN)))
+    if mode == FAN:
+        return corners[np.stack([steps + 1, steps + 2, 0 * steps], axis=1)]
+    return corners[np.stack([steps, steps + 1 + steps % 2, steps + 2 - steps % 2], axis=1)]

@@ -1,0 +1,143 @@
+"""What users attach to A and want on B: a value for each point, and landmarks."""
+
+import csv
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.geometry.points import nearest, rms_radius
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.io import columns, tables
+from gauss_jax.matching.result import Match
+
+FARTHEST_LANDMARK = 0.4  # In RMS radii: 20 cm on a body, which leaves room for joint centres.
+INDEX_NAMES = re.compile(r"(vertex|point)?\W?_?(index|idx|vertex|point)|vid|vertex\W?_?id")
+LABEL_NAMES = re.compile(r"(label|class|name|value|part|segment|region|landmark|id)s?")
+LANDMARK_NAMES = re.compile(
+    "|".join(p.pattern for p in (INDEX_NAMES, LABEL_NAMES, columns.KNOWN_NAMES))
+)
+
+
+class Values(NamedTuple):
+    """One for each point of A: rows of an array, or lines of text."""
+
+    rows: np.ndarray
+    header: list[str]
+    suffix: str
+
+
+def read_values(path: Path, count: int) -> Values:
+    header: list[str] = []
+    with reading(path, "per-point values"):
+        if path.suffix.lower() == ".npy":
+            rows = np.load(path)
+        else:
+            header, lines = _header_and_lines(path, list(tables.read_lines(path)), count)
+            rows = np.array(lines, object)
+        if len(rows) != count:
+            below = " below its header" * bool(header)
+            raise GaussJaxError(f"{path}: has {len(rows)} rows{below}, but A has {count} points")
+    return Values(rows, header, path.suffix)
+
+
+def _header_and_lines(path: Path, lines: list[str], count: int) -> tuple[list[str], list[str]]:
+    """A blank line is an empty value, unless it comes after those of all the points."""
+    first, *rest = [re.sub(tables.NUMBER, "0", line.strip()) for line in lines] or [""]
+    filled = {form for form in rest if form.strip(' \t,;"')}
+    cells = re.split(r"[\s,;]+", first.lower().replace('"', "").lstrip("#/ "))
+    is_value = first in filled or not first
+    is_header = not is_value and (
+        all(LANDMARK_NAMES.fullmatch(cell) for cell in cells if cell)
+        or (
+            bool(filled)
+            and all("0" in form for form in filled)
+            and not any(map(tables.FAILED_NUMBER.fullmatch, cells))
+        )
+    )
+    if not (is_value or is_header) and len(lines) > count:
+        if not rest[count - 1].strip(' \t,;"'):
+            raise GaussJaxError(
+                f"{path}: line 1, {lines[0][:40]!r}, may be a header or the first value; delete "
+                "either the header or the blank line at the end"
+            )
+        is_header = True
+    header, lines = lines[: int(is_header)], lines[int(is_header) :]
+    while len(lines) > count and not lines[-1].strip(' \t,;"'):
+        lines.pop()
+    return header, lines
+
+
+def write_values(values: Values, result: Match, folder: Path) -> None:
+    target, moved = folder / f"b_values{values.suffix}", result.transfer(values.rows)
+    if values.rows.dtype != object:
+        with target.open("wb") as file:
+            np.save(file, moved)
+        return
+    lines = [*values.header, *moved]
+    if values.suffix.lower() in (".csv", ".tsv"):  # A spreadsheet will open it.
+        separator = max(",;\t", key=lines[0].count)
+        rows = [next(csv.reader([line], delimiter=separator), []) for line in lines]
+        if any(tables.as_text(cell) != cell for row in rows for cell in row):
+            tables.write_csv(target, rows, separator)
+            return
+    target.write_text("\n".join([*lines, ""]), "utf-8", "surrogateescape", "\n")
+
+
+class Landmarks(NamedTuple):
+    points: np.ndarray  # Of A.
+    names: list[str]  # Empty where there is none.
+
+
+def read_landmarks(path: Path, a: Shape) -> Landmarks:
+    """Points of A, given by 0-based index or by position."""
+    with reading(path, "landmarks"):
+        table = tables.open_table(path, 1)
+        header = tables.find_header(table, LANDMARK_NAMES, allow_titles=False)
+        chosen = _landmark_columns(table, header)
+        numbers = np.concatenate([*tables.read_columns(table, chosen, header.declared_rows)])
+        lines = [line for _, line in tables.numbered_rows(table)]
+    others = [column for column in range(table.width) if column not in chosen]
+    labelled = [c for c in others if header.names and LABEL_NAMES.fullmatch(header.names[c])]
+    words = [c for c in others if table.numbers(c) is None] or labelled[:1]
+    names = [
+        " ".join(table.cells(line)[c] for c in words).strip()
+        or "".join(tables.REMARK.findall(line)).lstrip("# \t")
+        for line in lines
+    ]
+    if len(chosen) == 3:
+        points = nearest(numbers, a.vertices)
+        gaps = np.linalg.norm(numbers - a.vertices[points], axis=1) / rms_radius(a.vertices)
+        if gaps.max() > FARTHEST_LANDMARK:
+            raise GaussJaxError(
+                f"{path}: landmark {gaps.argmax() + 1} is far from A; use A's frame and units"
+            )
+        return Landmarks(points, names)
+    if (numbers % 1).any() or numbers.min() < 0 or numbers.max() >= len(a.vertices):
+        raise GaussJaxError(
+            f"{path}: landmarks must be whole numbers from 0 to {len(a.vertices) - 1}"
+        )
+    return Landmarks(numbers[:, 0].astype(int), names)
+
+
+def _landmark_columns(table: tables.Table, header: tables.Header) -> list[int]:
+    numeric = [column for column in range(table.width) if table.numbers(column) is not None]
+    indices = [column for column, name in enumerate(header.names) if INDEX_NAMES.fullmatch(name)]
+    if named := columns.named_columns(header.names) or (len(indices) == 1 and indices):
+        return named
+    if len(numeric) in (1, 3):
+        return numeric
+    raise GaussJaxError(
+        f"{table.path}: has {len(numeric)} columns of numbers ({' '.join(table.preview[0])}); "
+        "add a header that calls one of them 'index', or three of them x, y and z"
+    )
+
+
+def write_landmarks(landmarks: Landmarks, result: Match, path: Path) -> None:
+    rows: list[list[object]] = [["point", "x", "y", "z", "confidence", "name"]]
+    for point, name in zip(*landmarks, strict=True):
+        found, confidence = int(result.a_to_b[point]), round(float(result.confidence_a[point]), 4)
+        rows.append([found, *result.b.vertices[found].tolist(), confidence, name])
+    tables.write_csv(path, rows if any(landmarks.names) else [row[:-1] for row in rows])

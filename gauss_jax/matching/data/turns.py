@@ -1,0 +1,10 @@
+"""The random rotations of Riva et al., for training and for their "rotated" test."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def paper_rotation(rng: np.random.Generator) -> np.ndarray:
+    """One of five with equal chance: about x, y and z in turn; about one of them; or none."""
+    axes = np.array([[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]])[rng.integers(5)]
+    return Rotation.from_euler("xyz", rng.uniform(0, 2 * np.pi, 3) * axes).as_matrix()

@@ -1,0 +1,97 @@
+"""Values and landmarks stay with their points."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gauss_jax import GaussJaxError, Match
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.matching.annotations import (
+    read_landmarks,
+    read_values,
+    write_landmarks,
+    write_values,
+)
+
+SHAPE, ORDER = Shape(np.arange(12.0).reshape(4, 3)), np.arange(4)[::-1]
+SURE = np.full(4, 0.5)
+MATCH = Match(SHAPE, SHAPE, ORDER, ORDER, SURE, SURE, SHAPE.vertices, SHAPE.vertices, 1.0, ())
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "in.csv").write_bytes(text.encode())
+        return tmp_path / "in.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("v0\nv1\nv2\nv3\n \n", ["v0", "v1", "v2", "v3"]),
+        ("label\nv0\nv1\nv2\n\n", ["v0", "v1", "v2", ""]),
+        ("\ufeffweight\r\n1\r\n\r\n3\r\n4\r\n\r\n", ["1", "", "3", "4"]),
+        ("\narm\narm\nleg", ["", "arm", "arm", "leg"]),
+        ("NA\n2\n3\n4\n", ["NA", "2", "3", "4"]),
+        ("limb\narm\narm\nleg\nleg\n", ["arm", "arm", "leg", "leg"]),
+    ],
+)
+def test_line_i_belongs_to_point_i(text, expected, file):
+    assert read_values(file(text), 4).rows.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["1\n2\n3\n4\n5\n", "label\n1\n2\n3\n", "head\narm\narm\nleg\n\n", "1\n2\n"]
+)
+def test_values_that_could_be_a_row_off_are_refused(text, file):
+    with pytest.raises(GaussJaxError, match=r"rows|header"):
+        read_values(file(text), 4)
+
+
+@given(
+    st.lists(st.sampled_from(["1", "2.5", "", "arm", "NA"]), min_size=4, max_size=4),
+    st.booleans(),
+    st.integers(1, 3),
+)
+def test_values_are_never_shifted(tmp_path_factory, values, has_header, ends):
+    path = tmp_path_factory.getbasetemp() / "values.txt"
+    path.write_text("\n".join(["label"] * has_header + values) + "\n" * ends)
+    try:
+        assert read_values(path, 4).rows.tolist() == values
+    except GaussJaxError:
+        assert not all(value[:1].isdigit() for value in values)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 # nose\n3 # =wrist\n",
+        "name,index\nnose,1\n=wrist,3\n",
+        "id;vertex;name\n7;1;nose\n8;3;=wrist\n",
+        "name,z,y,x\nnose,5,4,3.1\n=wrist,11,10,9\n",
+        "nose 3 4 5\n=wrist 9 10 11\n",
+    ],
+)
+def test_landmarks_keep_their_names_as_text(text, file, tmp_path):
+    write_landmarks(read_landmarks(file(text), SHAPE), MATCH, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines() == [
+        "point,x,y,z,confidence,name",
+        "2,6.0,7.0,8.0,0.5,nose",
+        "0,0.0,1.0,2.0,0.5,'=wrist",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["name,index\nnose,NA\nhead,1\n", "nose,\nhead,1\n", "NA\n1\n", "1 2\n3 0\n", "1\n4\n"]
+)
+def test_doubtful_landmarks_are_refused(text, file):
+    with pytest.raises(GaussJaxError, match=r"in.csv"):
+        read_landmarks(file(text), SHAPE)
+
+
+def test_transferred_text_is_no_formula(file, tmp_path):
+    write_values(read_values(file("a,-1\n=1+1,-2\na,-3\na,-4\n"), 4), MATCH, tmp_path)
+    assert (tmp_path / "b_values.csv").read_text() == "a,-4\na,-3\n'=1+1,-2\na,-1\n"
