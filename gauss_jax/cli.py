@@ -11,6 +11,7 @@ from pathlib import Path
 from gauss_jax import __version__, runtime, tasks
 from gauss_jax.choices import CHECKPOINT_KINDS, METRES_PER_UNIT, SHIPPED
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.interrupts import reliable_interrupts
 
 log = logging.getLogger("gauss_jax")
 
@@ -66,6 +67,12 @@ def _segment(args: argparse.Namespace) -> None:
     segment_files(args)
 
 
+def _score(args: argparse.Namespace) -> None:
+    from gauss_jax.segmentation.evaluation.comparison import score_files
+
+    print(score_files(args).text)
+
+
 def _import_torch(args: argparse.Namespace) -> None:
     from gauss_jax.matching.paper.torch_import import import_state_dict
     from gauss_jax.training.workdir import create_run
@@ -107,6 +114,10 @@ def _parser() -> argparse.ArgumentParser:
         about = "in text files: the coordinates' columns, by name or by number from 1"
         sub.add_argument("--columns", metavar="X,Y,Z", help=about)
 
+    def add_scheduler(sub: argparse.ArgumentParser) -> None:
+        about = "for a folder: run on this Dask cluster, over a shared file system"
+        sub.add_argument("--scheduler", metavar="ADDRESS", help=about)
+
     def add_test_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("--data", help="test data (default: the run's held-out data)")
         sub.add_argument("--limit", type=_positive, help="score only this many pairs or clouds")
@@ -122,6 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--one-based", action="store_true", help="also write 1-based .map files")
     sub.add_argument("--no-refine", action="store_true", help="use the network's output as it is")
     sub.add_argument("--no-pictures", action="store_true", help="skip the PNG, HTML and PLY files")
+    add_scheduler(sub)
     add_checkpoint(sub)
 
     sub = command("segment", _segment, "Give each point of a cloud a class.")
@@ -138,7 +150,38 @@ def _parser() -> argparse.ArgumentParser:
         help="also relabel the LAS classes that are kept by default, such as noise and water",
     )
     sub.add_argument("--votes", type=_positive, help="passes to average (default: 1 to 4, by size)")
+    sub.add_argument(
+        "--keep", type=_codes, default=(), metavar="CODES", help="classes to leave, as 2,9"
+    )
+    sub.add_argument("--terrain", action="store_true", help="write a GeoTIFF of the ground too")
+    sub.add_argument(
+        "--cell-size", type=_length, help="of --terrain, in the file's units (default: 1)"
+    )
+    sub.add_argument("--height-above-ground", action="store_true", help="add it to each point")
+    add_scheduler(sub)
     add_checkpoint(sub)
+
+    sub = command("score", _score, "Compare two labellings of the same points.")
+    sub.add_argument("result", type=Path, help="a LAS, LAZ, PLY or labels file, or a folder")
+    sub.add_argument("reference", type=Path, help="the same, with the true classes")
+    sub.add_argument("--out", type=Path, default=Path("runs/score"), help="(default: runs/score)")
+    sub.add_argument(
+        "--merge",
+        type=_codes,
+        action="append",
+        default=[],
+        metavar="CODES",
+        help="count as the first, as 3,4,5",
+    )
+    sub.add_argument(
+        "--name",
+        action="append",
+        default=[],
+        dest="names",
+        metavar="CODE=NAME",
+        help="name a class",
+    )
+    sub.add_argument("--units", choices=METRES_PER_UNIT, help="overrides the CRS")
 
     sub = command("train", _train, "Train or resume. Override settings with --config.KEY=VALUE.")
     names = ", ".join(tasks.built_in_configs())
@@ -194,6 +237,18 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _codes(text: str) -> tuple[int, ...]:
+    if not all(code.strip().isdigit() for code in text.split(",")):
+        raise argparse.ArgumentTypeError(f"{text} is not a list of class codes, such as 2,9")
+    return tuple(map(int, text.split(",")))
+
+
+def _length(text: str) -> float:
+    if not 0.01 <= float(text) <= 1e6:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0.01 to 1,000,000")
+    return float(text)
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
@@ -210,7 +265,8 @@ def main(argv: list[str] | None = None) -> None:
     gc.set_threshold(100_000)  # By default, collections during imports and tracing cost seconds.
     try:
         runtime.cache_compilations()
-        args.run(args)
+        with reliable_interrupts():
+            args.run(args)
     except GaussJaxError as error:
         print(f"gauss-jax: {error}", file=sys.stderr)
         sys.exit(1)

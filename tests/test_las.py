@@ -71,8 +71,8 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_only_the_class_bits_change_even_by_way_of_laz(name, tmp_path):
     (tmp_path / "a.las").write_bytes(before := FILES[name])
-    write_labelled(tmp_path / "a.las", tmp_path / "b.laz", LABELS, None)
-    write_labelled(tmp_path / "b.laz", tmp_path / "c.las", LABELS, None)
+    write_labelled(tmp_path / "a.las", tmp_path / "b.laz", LABELS, {})
+    write_labelled(tmp_path / "b.laz", tmp_path / "c.las", LABELS, {})
     start, _, point_format, length = struct.unpack_from("<IIBH", before, 96)
     expected = np.frombuffer(before, "u1").copy()
     classes = expected[start + 15 + (point_format > 5) :: length][:COUNT]
@@ -88,7 +88,7 @@ def test_confidence_is_added_after_the_extra_bytes_and_then_replaced(vlrs, tmp_p
     (tmp_path / "0.las").write_bytes(las(4, 6, vlrs, 5, WAVEFORMS))
     for number in (1, 2):
         source, target = tmp_path / f"{number - 1}.las", tmp_path / f"{number}.las"
-        write_labelled(source, target, LABELS, LABELS / number)
+        write_labelled(source, target, LABELS, {"label_confidence": LABELS / number})
         result = laspy.read(target)
         np.testing.assert_allclose(result.label_confidence, LABELS / number)
         assert result.point_format.size == 39
@@ -123,7 +123,7 @@ def test_units_follow_the_specifications(vlrs, encoding, metres, words, tmp_path
 
 def test_a_short_count_is_refused_with_or_without_compression(tmp_path):
     (tmp_path / "a.las").write_bytes(las())
-    write_labelled(tmp_path / "a.las", tmp_path / "a.laz", LABELS, None)
+    write_labelled(tmp_path / "a.las", tmp_path / "a.laz", LABELS, {})
     for path in tmp_path.iterdir():
         data = path.read_bytes()
         path.write_bytes(data[:107] + struct.pack("<I", 150) + data[111:])
@@ -133,7 +133,7 @@ def test_a_short_count_is_refused_with_or_without_compression(tmp_path):
 
 def test_laz_that_the_library_would_panic_on_is_refused(tmp_path):
     (tmp_path / "a.las").write_bytes(las())
-    write_labelled(tmp_path / "a.las", path := tmp_path / "a.laz", LABELS, None)
+    write_labelled(tmp_path / "a.las", path := tmp_path / "a.laz", LABELS, {})
     whole = path.read_bytes()
     for damaged, cause in (
         (whole[:281] + b"\x01" + whole[282:], "LASzip 1"),

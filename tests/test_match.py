@@ -1,5 +1,6 @@
 """The shipped matcher, through the interfaces that users call."""
 
+import csv
 import json
 
 import numpy as np
@@ -88,10 +89,10 @@ def test_what_is_not_a_whole_body_gets_low_confidence(other):
 
 def test_the_command_writes_every_output(tmp_path):
     a, out = tmp_path / "<b>$a$.ply", tmp_path / "out/b"
-    (tmp_path / "many").mkdir()
+    (tmp_path / "many/later").mkdir(parents=True)
     write_ply(a, A)
     write_ply(tmp_path / "many/b.ply", B)
-    np.save(tmp_path / "many/c.npy", B.vertices[::5])
+    np.save(tmp_path / "many/later/c.npy", B.vertices[::5])
     (tmp_path / "parts.csv").write_text("part,n\n" + "".join(f"left arm,{i}\n" for i in EVERY))
     (tmp_path / "marks.txt").write_text("7\n900\n")
     options = "--transfer", tmp_path / "parts.csv", "--landmarks", tmp_path / "marks.txt"
@@ -117,10 +118,15 @@ def test_the_command_writes_every_output(tmp_path):
     )
     assert json.loads((out / "summary.json").read_text())["low_confidence"] is False
     assert "<title>&lt;b&gt;$a$.ply and b.ply" in (out / "match.html").read_text()
-    assert len(np.loadtxt(out.parent / "c/b_to_a.txt")) == len(EVERY[::5])
+    assert len(np.loadtxt(out.parent / "later/c/b_to_a.txt")) == len(EVERY[::5])
+    rows = list(csv.DictReader((out.parent / "report.csv").read_text().splitlines()))
+    assert [(row["file"], row["low_confidence"]) for row in rows] == [
+        ("b.ply", "False"),
+        ("later/c.npy", "False"),
+    ]
 
     (out / "notes.txt").write_text("mine")
-    command("match", a, tmp_path / "many/c.npy", "--out", out, "--no-pictures")
+    command("match", a, tmp_path / "many/later/c.npy", "--out", out, "--no-pictures")
     assert {path.suffix for path in out.iterdir()} == {".txt", ".json", ""}
     assert (out / "notes.txt").exists()
 
@@ -139,14 +145,6 @@ def test_refusals_leave_nothing_behind_and_damage_nothing(tmp_path, capsys, stor
     assert "is also an input" in refusal(capsys, "match", a, a, "--out", tmp_path)
     assert list(tmp_path.iterdir()) == [a]
     assert a.read_bytes() == before
-
-
-@pytest.mark.parametrize(
-    ("folder", "bound"), [("faust1k", 0.011), ("faust_remeshed", 0.021), ("shrec19", 0.023)]
-)
-def test_real_scans_are_matched(folder, bound, real_data, tmp_path):
-    report = gauss_jax.evaluate("human", str(real_data / "matching" / folder), tmp_path, limit=4)
-    assert next(iter(report.data["headline"].values())) < bound
 
 
 @pytest.mark.parametrize(

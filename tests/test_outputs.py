@@ -54,7 +54,7 @@ def test_commands_leave_other_files_alone(tmp_path, capsys, stored_runs):
     (tmp_path / "in/summary.json").write_text(json.dumps({"files": ["tile.las"]}))
     before, model = contents(tmp_path), ("--model", stored_runs / "stpc")
     for cause, *arguments in (
-        ("no record of writing", "segment", tmp_path, *model, "--out", tmp_path),
+        ("no record of writing", "segment", cloud, *model, "--out", tmp_path),
         ("is also an input", "segment", tile, *model, "--out", tile.parent / "new/../tile.las"),
         ("another kind", "segment", tile, *model, "--out", cloud),
         ("no record of writing", "match", cloud, cloud, "--out", tile.parent),
@@ -62,6 +62,9 @@ def test_commands_leave_other_files_alone(tmp_path, capsys, stored_runs):
     ):
         assert cause in refusal(capsys, *arguments)
         assert contents(tmp_path) == before
+    with pytest.raises(SystemExit):
+        command("segment", tmp_path, *model, "--out", tmp_path)
+    assert contents(tmp_path).items() >= before.items()
     command(
         "segment", cloud, *model, "--out", tmp_path / "station1.labels"
     )  # Named, and of its kind.

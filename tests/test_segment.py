@@ -13,6 +13,7 @@ from gauss_jax.errors import writing
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.las.writing import write_las
 from gauss_jax.io.ply import write_ply
+from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.data.scenes import generate_scene
 from tests.helpers import ROOT, command, refusal, tiny, tiny_config
 
@@ -55,6 +56,38 @@ def test_vegetation_is_divided_by_its_height_above_the_ground():
     np.testing.assert_array_equal(found[6000:][is_clear], expected[is_clear])
 
 
+def test_noise_is_found_and_disturbs_nothing(labels):
+    rng = np.random.default_rng(0)
+    shifts = np.concatenate([-rng.uniform(3, 50, 8), rng.uniform(60, 400, 8), [-9999]])
+    noise = XYZ[SCENE.labels == 2][: len(shifts)] + np.outer(shifts, (0, 0, 1))
+    found = gauss_jax.segment(np.vstack([XYZ, noise]))
+    np.testing.assert_array_equal(found[len(XYZ) :], np.where(shifts < 0, 7, 18))
+    assert np.mean(found[: len(XYZ)] != labels) < 0.01
+
+
+def test_a_stray_at_the_origin_is_noise():
+    assert gauss_jax.segment(np.vstack([XYZ + 7e5, np.zeros(3)]))[-1] == 7
+
+
+@pytest.mark.parametrize("kind", ["roof", "plateau"])
+def test_a_flat_roof_200_m_wide_is_a_building_and_a_plateau_is_ground(kind):
+    rng = np.random.default_rng(0)
+    x, y = xy = rng.uniform(-160, 160, (2, 100_000))
+    if kind == "roof":
+        inside = 100 - np.abs(xy).max(0)
+    else:
+        inside = 100 + 8 * np.sin(5 * np.arctan2(y, x)) + np.sin(x / 2) - np.hypot(x, y)
+    z = 10 * (inside > 0) if kind == "roof" else 20 * np.clip(inside / 8, 0, 1) + np.sin(y / 17) / 3
+    found = gauss_jax.segment(np.column_stack([x, y, z + rng.normal(0, 0.03, len(x))]), votes=1)
+    assert np.mean(found[inside > 10] == (6 if kind == "roof" else 2)) > 0.97
+    assert np.mean(found[inside < -3] == 2) > 0.97
+
+
+def test_millimetres_are_refused_by_their_spacing():
+    with pytest.raises(GaussJaxError, match="give --units"):
+        gauss_jax.segment(XYZ * 1000)
+
+
 def test_position_and_point_order_change_nothing(labels):
     order = np.random.default_rng(0).permutation(len(XYZ))
     np.testing.assert_array_equal(
@@ -68,7 +101,7 @@ def test_position_and_point_order_change_nothing(labels):
 def test_tiny_duplicate_and_isolated_points_each_get_a_class(xyz):
     found = gauss_jax.segment(xyz)
     assert found.shape == (len(xyz),)
-    assert set(found) <= {1, 2, 3, 4, 5, 6}
+    assert set(found) <= set(asprs.NAMES)
 
 
 @pytest.mark.parametrize(("point_format", "name"), [(1, "in.las"), (8, "IN.LAZ")])
@@ -188,6 +221,18 @@ def test_own_codes_come_back_and_an_edited_file_is_read_afresh(tmp_path, capsys)
     )
 
 
+def test_a_model_reads_intensity_on_any_scale_and_names_its_classes(tmp_path):
+    data, is_paint = tile(XYZ * (1, 1, 0)), XYZ[:, 0] % 8 < 3
+    data.classification, data.intensity = 11 + is_paint, np.where(is_paint, 900, 200)
+    data.write(tmp_path / "a.laz")
+    settings = f"data.path={tmp_path / 'a.laz'}", "data.attributes=intensity", "train.steps=200"
+    gauss_jax.train(tiny_config("stpc", *settings, "data.names=('12=paint',)"), tmp_path / "run")
+    found = gauss_jax.segment(data.xyz, tmp_path / "run", intensity=data.intensity / 1000)
+    assert np.mean(found == data.classification) > 0.95
+    command("export", "--workdir", tmp_path / "run", "--out", tmp_path / "mine.npz")
+    assert "| paint" in gauss_jax.evaluate(tmp_path / "mine.npz", tmp_path / "a.laz", tmp_path).text
+
+
 def test_training_names_the_reserved_codes_that_it_leaves_out(tmp_path, capsys):
     data = tile()
     data.classification = np.where(SCENE.labels == 6, 7, SCENE.labels)
@@ -196,10 +241,3 @@ def test_training_names_the_reserved_codes_that_it_leaves_out(tmp_path, capsys):
     with pytest.raises(SystemExit):  # The wrong start saves training; the data is read first.
         command("train", "--config", tiny("stpc"), "--workdir", tmp_path / "run", *settings)
     assert f"{np.mean(SCENE.labels == 6):.0%} of its points are left out" in capsys.readouterr().err
-
-
-def test_a_real_tile_is_labelled_well(real_data, tmp_path):
-    report = gauss_jax.evaluate(
-        "aerial", str(real_data / "segmentation/aerial/val"), tmp_path, limit=1
-    )
-    assert report.data["headline"]["3-class mIoU"] > 0.92

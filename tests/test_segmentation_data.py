@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -222,4 +223,4 @@ def test_terrain_error_counts_the_cells_where_two_planes_part(rng):
     is_roof = (np.abs(xy - 10) < rng.integers(1, 6)).all(1)
     for height, error in ((0.4, 0), (0.6, is_roof.mean())):
         xyz = ground + np.outer(is_roof, (0, 0, height))
-        assert terrain_error(np.array_split(xyz, 3), ~is_roof, np.ones(400, bool)) == error
+        assert terrain_error(partial(np.array_split, xyz, 3), ~is_roof, np.ones(400, bool)) == error

@@ -189,7 +189,7 @@ def test_accents_in_a_ply_header_are_read_and_kept(tmp_path):
     comment = "comment TextureFile Körper.png\n".encode()
     text = MESHES["quads.ply"].encode().replace(b"element", comment + b"element", 1)
     (tmp_path / "a.ply").write_bytes(text)
-    write_labelled(tmp_path / "a.ply", tmp_path / "b.ply", np.arange(6), None)
+    write_labelled(tmp_path / "a.ply", tmp_path / "b.ply", np.arange(6), {})
     assert comment in (tmp_path / "b.ply").read_bytes()
     np.testing.assert_array_equal(read_shape(tmp_path / "b.ply").vertices, VERTICES)
 

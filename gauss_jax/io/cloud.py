@@ -1,6 +1,6 @@
 """A chunk of a point cloud, as every reader gives it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,10 @@ class Points(NamedTuple):
     rgb: np.ndarray | None = None  # (n, 3), 0 to 255
     returns: np.ndarray | None = None  # (n, 2): return number, number of returns
     is_noise: np.ndarray | None = None
+    intensity: np.ndarray | None = None  # On any scale.
+
+    def only(self, rows: np.ndarray | slice) -> "Points":
+        return Points._make(None if field is None else field[rows] for field in self)
 
 
 def colour_bytes(rgb: np.ndarray) -> np.ndarray:
@@ -48,5 +52,11 @@ def colour_bytes(rgb: np.ndarray) -> np.ndarray:
 
 def in_chunks(points: Points) -> Iterator[Points]:
     for start in range(0, len(points.xyz), CHUNK_ROWS):
-        rows = slice(start, start + CHUNK_ROWS)
-        yield Points._make(None if field is None else field[rows] for field in points)
+        yield points.only(slice(start, start + CHUNK_ROWS))
+
+
+def chosen_rows(chunks: Iterable[np.ndarray], mask: np.ndarray) -> Iterator[np.ndarray]:
+    """`mask` runs over the rows of all the chunks."""
+    start = 0
+    for chunk in chunks:
+        yield chunk[mask[start : (start := start + len(chunk))]]

@@ -1,19 +1,22 @@
 """Write labels: into a copy of a LAS or PLY file, or on their own."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 from plyfile import PlyElement
 
 from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.io import tables
 from gauss_jax.io.cloud import CHUNK_ROWS
 from gauss_jax.io.ply import read_ply, records, write_changed_ply
 from gauss_jax.io.points import LAS_SUFFIXES, label_property
 
 LABEL_SUFFIXES = (".txt", ".labels", ".label", ".npy")
-CONFIDENCE = "label_confidence"
+CONFIDENCE = "label_confidence"  # Scanners write a "confidence" of their own.
+HEIGHT = "HeightAboveGround"  # As PDAL calls it.
+SIDE_FILES = {CONFIDENCE: ".confidence", HEIGHT: ".height"}
 # How a file of each kind starts. A .npy of labels has one axis, of integers.
 STARTS = {".las": rb"LASF", ".laz": rb"LASF", ".ply": rb"ply\s"}
 STARTS[".npy"] = rb"\x93NUMPY.{4,6}\{'descr': '.[iu]\d'.*?'shape': \(\d+,\)"
@@ -45,20 +48,38 @@ def check_output(source: Path, target: Path, codes: Collection[int]) -> None:
 
 
 def write_labelled(
-    source: Path, target: Path, labels: np.ndarray, confidence: np.ndarray | None
+    source: Path, target: Path, labels: np.ndarray, extra: Mapping[str, np.ndarray]
 ) -> None:
+    """`extra` are further values of each point, by a key of `SIDE_FILES`."""
     suffix = target.suffix.lower()
     if suffix in LAS_SUFFIXES:
         from gauss_jax.io.las.writing import write_las
 
-        write_las(source, target, labels, {} if confidence is None else {CONFIDENCE: confidence})
+        write_las(source, target, labels, extra)
     elif suffix == ".ply":
-        _write_ply(source, target, labels, confidence)
+        _write_ply(source, target, labels, extra)
     else:
         write_column(target, labels.astype("<u4" if suffix == ".label" else np.int32))
-        if confidence is not None:
-            beside = target.with_suffix(".confidence" + (".npy" if suffix == ".npy" else ".txt"))
-            write_column(beside, confidence.astype(float).round(3))
+        for name, values in extra.items():
+            beside = target.with_suffix(SIDE_FILES[name] + (".npy" if suffix == ".npy" else ".txt"))
+            write_column(beside, values.astype(float).round(3))
+
+
+def read_labels(path: Path) -> np.ndarray:
+    """Those of a file of labels alone."""
+    with reading(path, "labels"):
+        if path.suffix.lower() == ".label":
+            labels = np.fromfile(path, "<u4") & 0xFFFF  # The upper half is the instance.
+        elif path.suffix.lower() == ".npy":
+            labels = np.load(path)
+        else:
+            table = tables.open_table(path, 1)
+            if table.width > 1 or table.above:
+                raise GaussJaxError(f"{path}: has more on a line than a label")
+            labels = np.concatenate([*tables.read_columns(table, [0])])[:, 0]
+        if labels.ndim != 1 or (labels % 1).any():
+            raise GaussJaxError(f"{path}: does not hold one whole number for each point")
+        return labels.astype(np.int32)
 
 
 def write_column(path: Path, values: np.ndarray) -> None:
@@ -74,13 +95,12 @@ def write_column(path: Path, values: np.ndarray) -> None:
 
 
 def _write_ply(
-    source: Path, target: Path, labels: np.ndarray, confidence: np.ndarray | None
+    source: Path, target: Path, labels: np.ndarray, extra: Mapping[str, np.ndarray]
 ) -> None:
     data = read_ply(source)
     vertices = data["vertex"].data
     columns: dict[str, np.ndarray] = {label_property(vertices) or "label": labels.astype(np.int32)}
-    if confidence is not None:  # Scanners write a "confidence" of their own.
-        columns[CONFIDENCE] = confidence.astype(np.float32)
+    columns |= {name: values.astype(np.float32) for name, values in extra.items()}
     kept = {name: vertices[name] for name in vertices.dtype.names} | columns
     labelled = PlyElement.describe(records(kept), "vertex")
     data.elements = [labelled if element.name == "vertex" else element for element in data.elements]

@@ -6,7 +6,6 @@ someone else wrote, or edited since, is never taken for one of ours.
 
 import hashlib
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gauss_jax.errors import GaussJaxError, writing
+from gauss_jax.io.scratch import scratch_folder
 
 LEDGER = ".gauss-jax-outputs"
 
@@ -80,9 +80,9 @@ def staged_folder(
     """
     inputs, named, place = list(inputs), named or {}, folder.resolve()
     existing = next(path for path in (place, *place.parents) if path.exists())
-    with writing(folder), tempfile.TemporaryDirectory(prefix=".staged-", dir=existing) as scratch:
-        yield Path(scratch)
-        files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+    with writing(folder), scratch_folder(existing) as scratch:
+        yield scratch
+        files = [path for path in scratch.rglob("*") if path.is_file()]
         moves = {path: place / path.relative_to(scratch) for path in files}
         for target in () if private else moves.values():
             check_replaceable(target, inputs, named.get(target.name))

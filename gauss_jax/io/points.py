@@ -1,6 +1,6 @@
 """Large point clouds as streams of chunks."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from gauss_jax.io.shapes import as_rows, check_file
 
 LAS_SUFFIXES = (".las", ".laz")
 CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *tables.SUFFIXES)
+INTENSITY_NAMES = ("intensity", "scalar_intensity")
 LABEL_NAMES = (
     "label",
     "class",
@@ -82,7 +83,9 @@ def _read_ply(path: Path) -> Iterator[Points]:
         labels = np.nan_to_num(rows[name], nan=UNLABELLED).astype(np.int32) if name else None
         has_colour = "red" in data["vertex"]
         rgb = colour_bytes(ply.columns(rows, ("red", "green", "blue"))) if has_colour else None
-        yield Points(ply.columns(rows, "xyz"), labels, rgb)
+        strength = next((n for n in rows.dtype.names or () if n.lower() in INTENSITY_NAMES), None)
+        intensity = np.array(rows[strength]) if strength else None
+        yield Points(ply.columns(rows, "xyz"), labels, rgb, intensity=intensity)
 
 
 def _read_velodyne(path: Path) -> Iterator[Points]:
@@ -118,7 +121,7 @@ def _read_text(path: Path, columns: str | None) -> Iterator[Points]:
         yield Points(rows[:, :3], rgb=colour_bytes(rows[:, 3:]) if rows.shape[1] > 3 else None)
 
 
-def preview_points(chunks: Iterator[Points], count: int) -> tuple[np.ndarray, np.ndarray]:
+def preview_points(chunks: Iterable[Points], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Few enough rows to draw, and their coordinates."""
     rows = np.sort(np.random.default_rng(0).choice(count, min(count, 300_000), replace=False))
     parts, start = [], 0

@@ -87,7 +87,7 @@ def open_table(path: Path, least_numbers: int) -> Table:
     if not rows:
         cause = "has no row of numbers near its start" if lines else "is empty"
         raise GaussJaxError(
-            f"{path}: {cause}; at least {least_numbers} numbers to a row are needed"
+            f"{path}: {cause}; each row needs {least_numbers}, without marks between thousands"
         )
     if len(rows) > 1 and _is_numbered_header(path, rows[0], rows[1:]):
         lines.remove(next(line for line in lines if line[0] == rows[0][0]))

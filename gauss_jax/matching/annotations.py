@@ -101,7 +101,8 @@ def read_landmarks(path: Path, a: Shape) -> Landmarks:
         lines = [line for _, line in tables.numbered_rows(table)]
     others = [column for column in range(table.width) if column not in chosen]
     labelled = [c for c in others if header.names and LABEL_NAMES.fullmatch(header.names[c])]
-    words = [c for c in others if table.numbers(c) is None] or labelled[:1]
+    words = [c for c in others if table.numbers(c) is None]
+    words = [c for c in words if c in labelled] or words or labelled[:1]
     names = [
         " ".join(table.cells(line)[c] for c in words).strip()
         or "".join(tables.REMARK.findall(line)).lstrip("# \t")

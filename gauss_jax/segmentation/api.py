@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.cloud import UNLABELLED, Points, in_chunks
 from gauss_jax.io.points import read_points
+from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import vendor_noise
 from gauss_jax.segmentation.segmenter import Labelling, Segmenter, load_model
 from gauss_jax.training.runs import as_model
@@ -20,14 +21,23 @@ from gauss_jax.training.runs import as_model
 log = logging.getLogger(__name__)
 
 
+class Keeping(NamedTuple):
+    """Which of a file's own classes stay."""
+
+    codes: tuple[int, ...]  # These always do.
+    relabel_all: bool  # No others do.
+
+
 def segment(
     points: Any,
     model: str | os.PathLike[str] | Segmenter = "aerial",
     *,
     rgb: Any = None,
+    intensity: Any = None,
     units: str | None = None,
     votes: int | None = None,
     relabel_all: bool = False,
+    keep: Collection[int] = (),
     return_confidence: bool = False,
     columns: str | None = None,
 ) -> Any:
@@ -35,8 +45,8 @@ def segment(
 
     `model` is "aerial", a run folder, an exported `.npz` or the result of `gauss_jax.load`. In a
     LAS file, noise, withheld points, classes that the model cannot give and, with "aerial", codes
-    above 6 stay as they are, unless `relabel_all` is set. With `return_confidence`, the result is
-    (codes, confidence).
+    above 6 stay as they are, unless `relabel_all` is set; the codes in `keep` always do. With
+    `return_confidence`, the result is (codes, confidence).
     """
     choose("units", units, (None, *METRES_PER_UNIT))
     if votes is not None and votes < 1:
@@ -45,50 +55,69 @@ def segment(
     if not isinstance(model, Segmenter):
         raise GaussJaxError(f"model: is a {type(model).__name__}, not a segmentation model")
     if isinstance(points, str | os.PathLike):
-        result = label_file(model, Path(points), units, votes, relabel_all, columns)
+        path, keeping = Path(points), Keeping(tuple(keep), relabel_all)
+        chunks = read_points(path, units, model.own_codes, columns)
+        result, is_kept = label_points(model, chunks, path, keeping, votes)
+        report_kept(path, result.labels, is_kept, keeping)
+    elif keep:
+        raise GaussJaxError("keep: an array has no classes to keep; give a file")
     else:
         xyz = checked_points(points, "points") * METRES_PER_UNIT[units or "m"]
         if rgb is not None and np.shape(rgb) != xyz.shape:
             raise GaussJaxError(f"rgb: has shape {np.shape(rgb)}, but the points have {xyz.shape}")
-        result = model.label(
-            in_chunks(Points(xyz, rgb=None if rgb is None else np.asarray(rgb))), "points", votes
-        )
+        if intensity is not None and np.shape(intensity) != (len(xyz),):
+            raise GaussJaxError(
+                f"intensity: has shape {np.shape(intensity)}, for {len(xyz)} points"
+            )
+        rgb, intensity = (None if part is None else np.asarray(part) for part in (rgb, intensity))
+        result = model.label(in_chunks(Points(xyz, rgb=rgb, intensity=intensity)), "points", votes)
     labels = result.labels.astype(np.int32)
     return (labels, result.confidence.astype(np.float32)) if return_confidence else labels
 
 
-def label_file(
+def label_points(
     model: Segmenter,
+    chunks: Iterable[Points],
     path: Path,
-    units: str | None,
+    keeping: Keeping,
     votes: int | None,
-    relabel_all: bool,
-    columns: str | None,
-) -> Labelling:
+    quiet: bool = False,
+) -> tuple[Labelling, np.ndarray]:
+    """Labels for the points of a file, and a mask of those that kept their own."""
     kept: list[tuple[np.ndarray, np.ndarray]] = []
     noise = vendor_noise(model.config.data, path)
 
-    def chunks() -> Iterable[Points]:
-        start = 0
-        for points in read_points(path, units, model.own_codes, columns):
+    def marked() -> Iterable[Points]:
+        for points in chunks:
+            keeps = np.zeros(len(points.xyz), bool)
+            if (labels := points.labels) is None:
+                if keeping.codes:
+                    raise GaussJaxError(f"{path}: has no classes to keep")
+                labels = np.zeros(len(keeps), np.int32)
             # Only LAS marks noise, and only LAS gives the classes already there a fixed meaning.
-            if not relabel_all and points.is_noise is not None and points.labels is not None:
-                labels, is_noise = points.labels, points.is_noise | np.isin(points.labels, noise)
-                keeps = is_noise | ~np.isin(labels, [UNLABELLED, 1, *model.own_codes])
+            if points.is_noise is not None:
+                is_noise = points.is_noise | np.isin(labels, noise)
+                if keeping.relabel_all:
+                    is_noise &= np.isin(labels, keeping.codes)
+                else:
+                    keeps = is_noise | ~np.isin(labels, [UNLABELLED, 1, *model.own_codes])
                 points = points._replace(is_noise=is_noise)
-                kept.append((start + np.flatnonzero(keeps), labels[keeps].clip(0)))
-            start += len(points.xyz)
-            yield points._replace(is_noise=None) if relabel_all else points
+            keeps |= np.isin(labels.clip(0), keeping.codes)
+            kept.append((keeps, labels[keeps].clip(0)))
+            yield points
 
-    result = model.label(chunks(), path, votes)
-    for rows, labels in kept:
-        result.labels[rows], result.confidence[rows] = labels, 0
-    if count := sum(len(rows) for rows, _ in kept):
+    result = model.label(marked(), path, votes, asprs.GROUND in keeping.codes, quiet)
+    is_kept, labels = map(np.concatenate, zip(*kept, strict=True))
+    result.labels[is_kept], result.confidence[is_kept] = labels, 0
+    return result, is_kept
+
+
+def report_kept(path: Path, labels: np.ndarray, is_kept: np.ndarray, keeping: Keeping) -> None:
+    if len(unasked := labels[is_kept & ~np.isin(labels, keeping.codes)]):
         log.log(
-            logging.WARNING if count > len(result.labels) / 2 else logging.INFO,
+            logging.WARNING if len(unasked) > len(labels) / 2 else logging.INFO,
             "%s: %s points keep their class (%s); --relabel-all labels them too.",
             path,
-            f"{count:,}",
-            ", ".join(map(str, sorted({code for _, labels in kept for code in np.unique(labels)}))),
+            f"{len(unasked):,}",
+            ", ".join(map(str, np.unique(unasked))),
         )
-    return result

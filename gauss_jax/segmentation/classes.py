@@ -4,6 +4,7 @@ A label is a class code, UNLABELLED, or the number of a set: "one of these class
 """
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +58,15 @@ def interpreted(codes: np.ndarray, data: ConfigDict, file: Path) -> np.ndarray:
             single = rule.meaning[0] if rule.meaning else UNLABELLED
             labels[codes == rule.code] = sets.get(rule.meaning, single)
     return labels
+
+
+def given_names(texts: Iterable[str], setting: str) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for text in texts:
+        if not (parts := re.fullmatch(r"(\d+)=(.+)", str(text))) or parts[2] in names.values():
+            raise GaussJaxError(f"{setting} holds {text!r}; write distinct names, as '12=kerb'")
+        names[int(parts[1])] = parts[2]
+    return names
 
 
 def vendor_noise(data: ConfigDict, file: Path) -> list[int]:

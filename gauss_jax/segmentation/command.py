@@ -4,77 +4,114 @@ import argparse
 import logging
 from pathlib import Path
 
-import numpy as np
-
+from gauss_jax.batch.jobs import Item, Job, file_state, find_inputs
+from gauss_jax.batch.runner import run_folder
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.labelled import check_output, is_labelled_kind, write_labelled
-from gauss_jax.io.output import check_replaceable, output_names, staged_folder
-from gauss_jax.io.points import (
-    CLOUD_SUFFIXES,
-    LAS_SUFFIXES,
-    file_units,
-    preview_points,
-    read_points,
+from gauss_jax.io.output import output_names
+from gauss_jax.io.points import CLOUD_SUFFIXES, LAS_SUFFIXES
+from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.api import Keeping
+from gauss_jax.segmentation.folders.block import GAP_REACH, Block, Options, rim_name
+from gauss_jax.segmentation.folders.plan import (
+    Tile,
+    blocks,
+    neighbours,
+    read_tile,
+    surveys,
+    within_reach,
 )
-from gauss_jax.io.shapes import shape_files
-from gauss_jax.segmentation.api import label_file
-from gauss_jax.segmentation.data.catalogue import class_names
-from gauss_jax.segmentation.segmenter import load_model
-from gauss_jax.training.runs import open_run
+from gauss_jax.segmentation.segmenter import VOTED_POINTS, default_votes, load_model
+from gauss_jax.training.runs import ModelSource
 
 log = logging.getLogger(__name__)
 
 
-def _plan(source: Path, out: Path) -> tuple[Path, dict[Path, str]]:
-    """The output folder, and the name there of each input's result."""
-    if source.is_dir():
-        files = shape_files(source, CLOUD_SUFFIXES)
-        if not files:
-            raise GaussJaxError(f"{source}: holds no point cloud files")
-    elif out.suffix and not out.is_dir():
-        return out.parent, {source: out.name}
-    else:
-        files = [source]
-    names = {
-        file: file.name if file.suffix.lower() in (*LAS_SUFFIXES, ".ply") else f"{name}.labels"
-        for file, name in zip(files, output_names(files), strict=True)
-    }
-    for file in files:  # Other programs go by the name, and the result is not COPC.
-        if (plain := names[file].replace(".copc.", ".")) not in names.values():
-            names[file] = plain
-    return out, names
-
-
 def segment_files(args: argparse.Namespace) -> None:
-    folder, names = _plan(args.input, args.out)
-    model = load_model(open_run(args.model, args.checkpoint))
-    inputs, units = [*names, args.model], {}
-    named = {name: is_labelled_kind for name in names.values() if folder / name == args.out}
-    for source, name in names.items():  # Refuse what can be foreseen before any long work.
-        units[source] = file_units(source, args.units, args.columns)
-        check_replaceable(folder / name, inputs, named.get(name))
-        check_output(source, folder / name, model.codes.tolist())
-    titles = class_names(model.config.data, model.codes.tolist())
-    with staged_folder(folder, inputs, named) as scratch:
-        for source, name in names.items():
-            labels, confidence = label_file(
-                model, source, args.units, args.votes, args.relabel_all, args.columns
-            )
-            write_labelled(source, scratch / name, labels, confidence if args.confidence else None)
-            if args.preview:
-                from gauss_jax.viz.shapes import class_picture
+    is_folder = args.input.is_dir()
+    options = Options(
+        model=ModelSource.of(args.model, args.checkpoint),
+        units=args.units,
+        columns=args.columns,
+        keeping=Keeping(args.keep, args.relabel_all),
+        votes=args.votes,
+        confidence=args.confidence,
+        preview=args.preview,
+        height=args.height_above_ground,
+        terrain_cell=args.cell_size or (1.0 if args.terrain else None),
+        is_named=not is_folder and bool(args.out.suffix) and not args.out.is_dir(),
+        quiet=is_folder,
+    )
+    codes = options.model.loaded(load_model).codes
+    if (options.terrain_cell or options.height) and asprs.GROUND not in (*codes, *args.keep):
+        raise GaussJaxError(f"{args.model}: has no class 2, so it finds no ground; see --keep")
+    if is_folder:
+        out = args.out.resolve()
+        run_folder(plan_jobs(args.input.resolve(), out, options), out, "point", args.scheduler)
+        return
+    target = args.out if options.is_named else args.out / _result_names([args.input])[0]
+    (outcome,) = Block(options, [Tile("file", args.input, target, 0)], [], []).run(["file"], Path())
+    if outcome.cause:
+        raise GaussJaxError(outcome.cause)
+    row = outcome.row
+    shares = (
+        f"{key[9:]} {row[key]:.1%}" for key in row if key.startswith("share of ") and row[key]
+    )
+    log.info(
+        "%s: %s points; %s. Units: %s.",
+        target,
+        f"{row['points']:,}",
+        ", ".join(shares),
+        row["units"],
+    )
 
-                points = read_points(source, args.units, columns=args.columns)
-                rows, xyz = preview_points(points, len(labels))
-                class_picture(xyz, {source.name: labels[rows]}, titles).savefig(
-                    scratch / f"{name}.png"
-                )
-            counts = {title: np.count_nonzero(labels == code) for code, title in titles.items()}
-            shares = ", ".join(f"{title} {n / len(labels):.1%}" for title, n in counts.items() if n)
-            log.info(
-                "%s: %s points; %s. Units: %s.",
-                folder / name,
-                f"{len(labels):,}",
-                shares,
-                units[source].origin,
+
+def _result_names(files: list[Path]) -> list[str]:
+    names = [
+        file.name if file.suffix.lower() in (*LAS_SUFFIXES, ".ply") else f"{stem}.labels"
+        for file, stem in zip(files, output_names(files), strict=True)
+    ]
+    # Other programs go by the name, and the result is not COPC.
+    plain, taken = [name.replace(".copc.", ".") for name in names], set(names)
+    return [name if own in taken else own for name, own in zip(names, plain, strict=True)]
+
+
+def plan_jobs(folder: Path, out: Path, options: Options) -> list[Job]:
+    tiles = []
+    for files in find_inputs(folder, CLOUD_SUFFIXES, out):
+        for source, result in zip(files, _result_names(files), strict=True):
+            name = source.relative_to(folder)
+            tiles.append(
+                read_tile(name.as_posix(), source, out / name.with_name(result), options.units)
             )
+    if not tiles:
+        raise GaussJaxError(f"{folder}: holds no point cloud files")
+    if options.terrain_cell:
+        _refuse_shared_stems(tiles)
+    adjoining, states = neighbours(tiles), [file_state(tile.source) for tile in tiles]
+    is_large, jobs = sum(tile.points for tile in tiles) > VOTED_POINTS and len(tiles) > 1, []
+    for survey in surveys(adjoining):
+        own = options
+        if is_large or len(survey) > 1:  # Only a small job can spare the time for more votes.
+            votes = 1 if is_large else default_votes(sum(tiles[k].points for k in survey))
+            own = options._replace(votes=options.votes or votes)
+        recipe = [own.model.checksum, *own[1:]]
+        for members in blocks(tiles, survey):
+            near = {other for k in members for other in adjoining[k]} - {*members}
+            sources = {k: {k, *adjoining[k]} for k in members}
+            if own.terrain_cell or own.height:
+                sources = {k: within_reach(tiles, adjoining, k, GAP_REACH) for k in members}
+            far = set().union(*sources.values()) - near - {*members}
+            items = [
+                Item(tiles[k].name, [recipe, *(states[o] for o in sorted(others))], tiles[k].points)
+                for k, others in sources.items()
+            ]
+            block = Block(own, *([tiles[k] for k in sorted(part)] for part in (members, near, far)))
+            jobs.append(Job(items, block.run, [rim_name(tile) for tile in block.around]))
+    return jobs
+
+
+def _refuse_shared_stems(tiles: list[Tile]) -> None:
+    seen: dict[Path, Tile] = {}
+    for tile in tiles:
+        if (other := seen.setdefault(tile.target.with_suffix(""), tile)) is not tile:
+            raise GaussJaxError(f"{tile.source} and {other.source}: would share a .tif; rename one")

@@ -34,6 +34,7 @@ def stpc_config() -> ConfigDict:
             "test_area": 5,
             "validation": "auto",
             "classes": (),
+            "names": (),
             "ignore": (),
             "meanings": (),
             "groups": (),

@@ -17,6 +17,7 @@ from gauss_jax.prefetch import prefetched
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.airborne.model import AirborneNetwork, Survey, cell_context
 from gauss_jax.segmentation.airborne.survey import Surveyed, Surveyor, label_far_strays
+from gauss_jax.segmentation.airborne.trusted import allowed_classes, kept_ground
 from gauss_jax.segmentation.airborne.vegetation import divide_vegetation
 from gauss_jax.segmentation.config import stpc_config
 from gauss_jax.segmentation.model import build_network
@@ -51,14 +52,21 @@ def _embed(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _decide(
-    model: SegmentationNetwork, variables: Any, votes: Any, together: Any, counted: Any
+    model: SegmentationNetwork,
+    variables: Any,
+    votes: Any,
+    allowed: Any,
+    together: Any,
+    counted: Any,
 ) -> Any:
     """Average the votes; take the likeliest group of classes, then its likeliest class. Returns
     that class, and the summed probability of the classes that are `counted` for it."""
     with jax.default_matmul_precision("highest"):
         logits: Any = [model.apply(variables, *vote, method="classify") for vote in votes]
         probabilities = sum(map(jax.nn.softmax, logits)) / len(votes)
-        best = (probabilities @ together + 1e-3 * probabilities).argmax(-1)
+        probabilities = jnp.where(allowed, probabilities + 1e-20, 0)
+        probabilities /= probabilities.sum(-1, keepdims=True)
+        best = jnp.where(allowed, probabilities @ together + 1e-3 * probabilities, 0).argmax(-1)
     return best, (probabilities * counted[best]).sum(-1)
 
 
@@ -68,6 +76,10 @@ def _linked(codes: np.ndarray, groups: Iterable[tuple[int, ...]]) -> np.ndarray:
     for group in groups:
         matrix[np.ix_(*[np.isin(codes, group)] * 2)] = 1
     return matrix
+
+
+def default_votes(count: int) -> int:
+    return int(np.clip(VOTED_POINTS // max(count, 1), 1, MOST_VOTES))
 
 
 class Segmenter:
@@ -87,23 +99,42 @@ class Segmenter:
         is_aerial = isinstance(self.model, AirborneNetwork)
         return [code for code in self.codes.tolist() if not is_aerial or code <= asprs.BUILDING]
 
-    def label(self, chunks: Iterable[Points], name: object, votes: int | None = None) -> Labelling:
-        reading = tqdm(chunks, "Reading", unit=" million points", delay=3, leave=False)
+    def label(
+        self,
+        chunks: Iterable[Points],
+        name: object,
+        votes: int | None = None,
+        keeps_ground: bool = False,
+        quiet: bool = False,
+    ) -> Labelling:
+        """With `keeps_ground`, the points labelled as ground are trusted, and inform the rest."""
+        reading = tqdm(
+            chunks, "Reading", unit=" million points", delay=3, leave=False, disable=quiet
+        )
         with split_regions(reading, self.config.data, name) as regions:
             count = regions.point_count
-            votes = votes or int(np.clip(VOTED_POINTS // count, 1, MOST_VOTES))
+            votes = votes or default_votes(count)
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
             with tqdm(
-                None, "Labelling", count, unit="point", unit_scale=True, delay=3, leave=False
+                None,
+                "Labelling",
+                count,
+                unit="point",
+                unit_scale=True,
+                delay=3,
+                leave=False,
+                disable=quiet,
             ) as bar:
                 for region in regions.parts:
-                    bar.update(self._label_region(region, votes, result))
+                    bar.update(self._label_region(region, votes, keeps_ground, result))
                 if isinstance(self.model, AirborneNetwork):
                     label_far_strays(regions.parts, *result)
         return result
 
-    def _label_region(self, region: Region, votes: int, result: Labelling) -> int:
+    def _label_region(
+        self, region: Region, votes: int, keeps_ground: bool, result: Labelling
+    ) -> int:
         data, done = self.config.data, 0
         grid = whole = subsample(region.chunks, data)
         turns = [turn_about_z(GOLDEN_ANGLE * vote) for vote in range(votes)]
@@ -121,16 +152,23 @@ class Segmenter:
             self._embed_grid(grid, features, origin, surveys[vote], turns[vote], vote)
             for vote in range(votes)
         ]
+        trusted = kept_ground(region, data.grid) if keeps_ground else None
         for chunk in region.chunks():
             core = chunk.take(np.flatnonzero(chunk["is_core"]))
             for start in range(0, len(core), RAW_BLOCK):
                 block = core[start : start + RAW_BLOCK]
                 cells = whole.cells_of(block)
                 own = [embedding.take(rows[cells], axis=0) for embedding in embeddings]
-                labels, confidence = self._classify(block, whole.offsets(block, cells), own, turns)
+                allowed = allowed_classes(trusted, block, self.codes)
+                labels, confidence = self._classify(
+                    block, whole.offsets(block, cells), own, turns, allowed
+                )
                 if cleared:
                     labels = np.where(cleared.noise[cells], cleared.noise[cells], labels)
                     confidence = np.where(cleared.noise[cells], cleared.chance[cells], confidence)
+                if keeps_ground:
+                    is_kept = block["label"] == asprs.GROUND
+                    labels[is_kept], confidence = asprs.GROUND, np.where(is_kept, 1, confidence)
                 result.labels[block["index"]], result.confidence[block["index"]] = (
                     labels,
                     confidence,
@@ -146,6 +184,7 @@ class Segmenter:
         offsets: np.ndarray,
         embeddings: list[np.ndarray],
         turns: list[np.ndarray],
+        allowed: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         data, votes = self.config.data, []
         for embedding, turn in zip(embeddings, turns, strict=True):
@@ -153,7 +192,14 @@ class Segmenter:
             inputs = embedding, point_details(turned, block["attributes"], data.grid)
             votes.append([padded(array, RAW_BLOCK) for array in inputs])
         best, confidence = jax.device_get(
-            _decide(self.model, self.variables, votes, self._together, self._counted)
+            _decide(
+                self.model,
+                self.variables,
+                votes,
+                padded(allowed, RAW_BLOCK, True),
+                self._together,
+                self._counted,
+            )
         )
         return self.codes[best[: len(block)]], confidence[: len(block)]
 

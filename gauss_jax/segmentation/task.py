@@ -18,7 +18,7 @@ from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.airborne.model import cell_context
 from gauss_jax.segmentation.batches.cache import Piece, cached_pieces
 from gauss_jax.segmentation.batches.crops import Crops, network_inputs, visit_spots
-from gauss_jax.segmentation.classes import Targets, class_sets
+from gauss_jax.segmentation.classes import Targets, class_sets, given_names
 from gauss_jax.segmentation.config import stpc_config
 from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores
@@ -44,6 +44,7 @@ def _check(config: ConfigDict) -> None:
     data = config.data
     sizes = "widths blocks ratios neighbours atoms atom_width head_widths"
     check_numbers(config, model=sizes, data="grid region_cells crop_points window_crops thinning")
+    given_names(data.names, "data.names")
     if config.model.dropout >= 1:
         raise GaussJaxError(f"model.dropout is {config.model.dropout}; it must be below 1")
     choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))

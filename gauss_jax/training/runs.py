@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -19,7 +20,7 @@ from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.output import Paths, staged_folder
 from gauss_jax.training.config import from_stored
 from gauss_jax.training.split import Split
-from gauss_jax.training.stored import FORMAT_VERSION, checked_format, flatten
+from gauss_jax.training.stored import FORMAT_VERSION, checked_format, checksum, flatten
 from gauss_jax.training.task import Variables
 
 
@@ -63,6 +64,10 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         cause = f"holds no '{checkpoint}' checkpoint" if path.exists() else "no such run folder"
         raise GaussJaxError(f"{source}: {cause}")
     return _run(found.record, found.parts["weights"], path.name)
+
+
+def weights_checksum(run: Run) -> int:
+    return zlib.crc32(run.config.to_json(sort_keys=True).encode(), checksum(flatten(run.variables)))
 
 
 def as_model(model: Any, load: Callable[[Run], Any]) -> Any:
@@ -127,3 +132,34 @@ def check_unchanged(run: Run, data_name: str, path: object) -> None:
         raise GaussJaxError(
             f"{path}: now gives {data_name}, but the run had {run.data_name}; give --data"
         )
+
+
+class ModelSource(NamedTuple):
+    """A model by where it lies, which is what a job takes to another process."""
+
+    source: str
+    checkpoint: str
+    checksum: int
+
+    @classmethod
+    def of(cls, source: str, checkpoint: str) -> "ModelSource":
+        run = open_run(source, checkpoint)
+        place = source if source in SHIPPED else str(work_path(source))
+        _opened.clear()
+        _opened[found := cls(place, checkpoint, weights_checksum(run))] = run
+        return found
+
+    def loaded(self, load: Callable[[Run], Any]) -> Any:
+        """Once in each process."""
+        return _loaded(self, load)
+
+
+_opened: dict[ModelSource, Run] = {}  # So that the process that named a model reads it only once.
+
+
+@functools.lru_cache(1)
+def _loaded(model: ModelSource, load: Callable[[Run], Any]) -> Any:
+    run = _opened.pop(model, None) or open_run(model.source, model.checkpoint)
+    if weights_checksum(run) != model.checksum:
+        raise GaussJaxError(f"{model.source}: has changed since the command began")
+    return load(run)

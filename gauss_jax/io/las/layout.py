@@ -24,6 +24,7 @@ FIELDS = {
     "legacy_by_return": (111, "5I", 0),
     "scales": (131, "3d", 0),
     "offsets": (155, "3d", 0),
+    "bounds": (179, "6d", 0),  # The largest and the least x, then y, then z.
     "waveforms_start": (227, "Q", 3),
     "evlrs_start": (235, "Q", 4),
     "evlr_count": (243, "I", 4),

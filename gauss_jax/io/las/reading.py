@@ -23,4 +23,4 @@ def read_las(file: LasFile, codes: Collection[int]) -> Iterator[Points]:
         returns = np.stack([chunk["return_number"], chunk["number_of_returns"]], axis=1)
         axes = zip("XYZ", file["scales"], file["offsets"], strict=True)
         xyz = np.stack([chunk[axis] * scale + offset for axis, scale, offset in axes], axis=1)
-        yield Points(xyz, labels, rgb, returns, is_noise)
+        yield Points(xyz, labels, rgb, returns, is_noise, np.array(chunk["intensity"]))

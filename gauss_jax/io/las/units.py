@@ -1,5 +1,6 @@
 """The units of a file's coordinates, as LAS 1.4 and GeoTIFF 1.1 define them."""
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,9 @@ from gauss_jax.io.las.layout import LasFile
 if TYPE_CHECKING:
     from pyproj import CRS
 
-WKT, GEO_KEYS, GEO_DOUBLES = ((b"LASF_Projection", number) for number in (2112, 34735, 34736))
+WKT, GEO_KEYS, GEO_DOUBLES, GEO_TEXT = (
+    (b"LASF_Projection", number) for number in (2112, 34735, 34736, 34737)
+)
 WKT_FLAG = 1 << 4
 MODEL_TYPE, GEODETIC_CRS, PROJECTED_CRS, VERTICAL_CRS = 1024, 2048, 3072, 4096
 LINEAR_UNITS, LINEAR_UNIT_SIZE, VERTICAL_UNITS = 3076, 3077, 4099
@@ -21,13 +24,16 @@ EPSG_CODES = range(1024, 32767)
 Unit = tuple[str, float]  # Its name, and its length in metres.
 
 
-def las_units(file: LasFile) -> Units:
+def stated_wkt(file: LasFile) -> str:
     """The header's flag says whether the WKT or the GeoKeys hold; a file may lack the one named."""
     wkt = (file.data(WKT) or b"").decode(errors="replace").strip("\0 \r\n'\"")
+    has_keys = _geo_keys(file).keys() & {PROJECTED_CRS, LINEAR_UNITS, GEODETIC_CRS}
+    return wkt if file["encoding"] & WKT_FLAG or not has_keys else ""
+
+
+def las_units(file: LasFile) -> Units:
     keys = _geo_keys(file)
-    if wkt and (
-        file["encoding"] & WKT_FLAG or not keys.keys() & {PROJECTED_CRS, LINEAR_UNITS, GEODETIC_CRS}
-    ):
+    if wkt := stated_wkt(file):
         (horizontal, vertical), source = _of_wkt(file, wkt), "from its WKT"
     elif keys:
         (horizontal, vertical), source = _of_keys(file, keys), "from its GeoKeys"
@@ -52,10 +58,10 @@ def _geo_keys(file: LasFile) -> dict[int, float]:
 
 
 def _of_wkt(file: LasFile, wkt: str) -> tuple[Unit | None, Unit | None]:
-    from pyproj import CRS, exceptions
+    from pyproj import exceptions
 
     try:
-        crs = CRS.from_wkt(wkt)
+        crs = _parsed(wkt)
     except exceptions.CRSError as error:
         raise GaussJaxError(f"{file.path}: has a CRS that cannot be read; give --units") from error
     _require_flat(file, crs.is_geographic, crs.is_geocentric)
@@ -64,17 +70,13 @@ def _of_wkt(file: LasFile, wkt: str) -> tuple[Unit | None, Unit | None]:
 
 def _of_keys(file: LasFile, keys: dict[int, float]) -> tuple[Unit | None, Unit | None]:
     """A key for the unit overrides that of the CRS, which is how writers state feet."""
-    from pyproj.database import get_units_map
-
     projected, heights = (_epsg(keys.get(key, 0)) for key in (PROJECTED_CRS, VERTICAL_CRS))
     model = keys.get(MODEL_TYPE, GEOGRAPHIC * (GEODETIC_CRS in keys and PROJECTED_CRS not in keys))
     is_geographic = projected.is_geographic if projected else model == GEOGRAPHIC
     _require_flat(file, is_geographic, model == GEOCENTRIC and not projected)
-    units: dict[float, Unit] = {
-        int(unit.code): (unit.name, unit.conv_factor)
-        for unit in get_units_map("EPSG", "linear").values()
-    }
-    horizontal, vertical = (units.get(keys.get(key, 0)) for key in (LINEAR_UNITS, VERTICAL_UNITS))
+    horizontal, vertical = (
+        _linear_units().get(keys.get(key, 0)) for key in (LINEAR_UNITS, VERTICAL_UNITS)
+    )
     if not horizontal and (size := keys.get(LINEAR_UNIT_SIZE)):
         horizontal = f"units of {size} m", size
     across, up = _axis_units(projected) if projected else (None, None)
@@ -85,6 +87,21 @@ def _of_keys(file: LasFile, keys: dict[int, float]) -> tuple[Unit | None, Unit |
     return horizontal or across, vertical or of_heights
 
 
+@functools.cache
+def _parsed(wkt: str) -> "CRS":
+    from pyproj import CRS
+
+    return CRS.from_wkt(wkt)
+
+
+@functools.cache
+def _linear_units() -> dict[float, Unit]:
+    from pyproj.database import get_units_map
+
+    return {int(u.code): (u.name, u.conv_factor) for u in get_units_map("EPSG", "linear").values()}
+
+
+@functools.cache
 def _epsg(code: float) -> "CRS | None":
     from pyproj import CRS, exceptions
 
@@ -104,3 +121,11 @@ def _require_flat(file: LasFile, is_geographic: bool, is_geocentric: bool) -> No
     if is_geographic or is_geocentric:
         kind = "coordinates in degrees" if is_geographic else "geocentric coordinates"
         raise GaussJaxError(f"{file.path}: has {kind}; reproject it, to UTM for example")
+
+
+def crs_name(file: LasFile) -> str:
+    """Equal for files in the same CRS, and empty for one without."""
+    if wkt := stated_wkt(file):
+        return wkt
+    keys = _geo_keys(file)
+    return repr(sorted(keys.items())) if keys else ""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -70,6 +70,7 @@ class TemplateNetwork(Network):
         self.model = TemplateTransformer(**config.model.to_dict())
         self.variables = jax.device_put(variables)
         self._anchors = np.asarray(variables["constants"]["anchors"])
+        self._reference: tuple[NamedShape | None, Future[Encoding] | None] = None, None
         self._subject = (
             "of a human body" if data_name == GENERATED_BODIES else "of the training shapes"
         )
@@ -78,7 +79,9 @@ class TemplateNetwork(Network):
         self, reference: NamedShape, others: Iterable[NamedShape]
     ) -> Iterator[tuple[Encoding, Encoding, str]]:
         with ThreadPoolExecutor(1) as pool:  # One shape alone leaves cores idle.
-            first = pool.submit(self.encode, *reference)
+            known, first = self._reference
+            if known is not reference or first is None:  # A folder's jobs share their reference.
+                self._reference = _, first = reference, pool.submit(self.encode, *reference)
             for shape, name in others:
                 second = self.encode(shape, name)
                 yield first.result(), second, name

@@ -1,11 +1,12 @@
 """Scores of the ground alone. Water counts as ground; bridges do not."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.interpolate import LinearNDInterpolator
-from scipy.spatial import KDTree, QhullError
+
+from gauss_jax.io.cloud import chosen_rows
+from gauss_jax.segmentation.tiling.ground import Ground, cell_keys
 
 CELL, TOLERANCE = 1.0, 0.5  # Metres.
 
@@ -16,41 +17,26 @@ def ground_error(is_true: np.ndarray, is_predicted: np.ndarray) -> float:
 
 
 def terrain_error(
-    chunks: Iterable[np.ndarray], is_true: np.ndarray, is_predicted: np.ndarray
+    chunks: Callable[[], Iterable[np.ndarray]], is_true: np.ndarray, is_predicted: np.ndarray
 ) -> float:
     """The share of occupied cells where the two sides' terrains differ by more than `TOLERANCE`.
 
-    Unlike IoU, it does not depend on how thickly a provider labels its ground. `chunks` are the
-    coordinates, in order. A side's terrain is its mean height in each cell, triangulated.
+    Unlike IoU, it does not depend on how thickly a provider labels its ground. `chunks` gives the
+    coordinates, in order.
     """
-    parts, start = [], 0
-    for xyz in chunks:
-        rows, start = slice(start, start + len(xyz)), start + len(xyz)
-        masks = is_true[rows], is_predicted[rows]
-        sums = pd.DataFrame(np.column_stack([*masks, *(mask * xyz[:, 2] for mask in masks)]))
-        parts.append(sums.groupby(list((xyz[:, :2] // CELL).T)).sum())
-    totals = pd.concat(parts).groupby(level=[0, 1]).sum()
-    cells = totals.index.to_frame().to_numpy()
-    counts, heights = np.split(totals.to_numpy().T, 2)
-    if not counts.any(1).all():
+    if not (is_true.any() and is_predicted.any()):
         return 1.0
+    occupied = np.unique(np.concatenate([np.unique(cell_keys(xyz, CELL)) for xyz in chunks()]))
     true, predicted = (
-        _terrain(cells - cells.min(0), *side) for side in zip(heights, counts, strict=True)
+        Ground(chosen_rows(chunks(), mask), CELL).heights(occupied)
+        for mask in (is_true, is_predicted)
     )
     return float(np.mean(np.abs(true - predicted) > TOLERANCE))
 
 
-def _terrain(cells: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A height for every cell; beyond the triangles, that of the nearest ground."""
-    has_ground, heights = counts > 0, sums / counts.clip(1)
-    known, gaps = cells[has_ground], cells[~has_ground]
-    # Only cells on the rim of a gap can be corners of the triangles that span it.
-    is_rim = KDTree(known).query_ball_point(known, 1.5, return_length=True) < 9
-    corners, values = known[is_rim], heights[has_ground][is_rim]
-    nearest = values[KDTree(corners).query(gaps)[1]]
-    try:
-        spanned = LinearNDInterpolator(corners, values)(gaps)
-    except QhullError:  # The ground is a line or a point.
-        spanned = nearest
-    heights[~has_ground] = np.where(np.isnan(spanned), nearest, spanned)
-    return heights
+def mean_ground_figures(rows: list[dict[str, Any]]) -> dict[str, float]:
+    """Over the clouds that have them, each counted alike, as in the ISPRS test."""
+    found = {
+        key: [row[key] for row in rows if key in row] for key in ("ground error", "terrain error")
+    }
+    return {key: float(np.mean(values)) for key, values in found.items() if values}

@@ -15,10 +15,18 @@ from gauss_jax.io.points import file_units, preview_points
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers, class_sets
 from gauss_jax.segmentation.data.benchmarks import READERS
-from gauss_jax.segmentation.data.catalogue import class_names, open_data
+from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes, open_data
 from gauss_jax.segmentation.data.sources import Cloud, labelled_files, training_folder
-from gauss_jax.segmentation.evaluation.ground import ground_error, terrain_error
-from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
+from gauss_jax.segmentation.evaluation.ground import (
+    ground_error,
+    mean_ground_figures,
+    terrain_error,
+)
+from gauss_jax.segmentation.evaluation.scoring import (
+    confusion_matrix,
+    headline_figures,
+    scores,
+)
 from gauss_jax.segmentation.segmenter import Segmenter
 from gauss_jax.training.runs import Run, check_unchanged
 from gauss_jax.viz.plots import confusion_plot
@@ -77,15 +85,13 @@ def ground_figures(
     if not is_true.any():
         return {}
     unsure = [label for label, codes in class_sets(data).items() if {*codes} & {*asprs.TERRAIN}]
-    is_scored, coordinates = ~np.isin(true, unsure), (points.xyz for points in cloud.read())
+    is_scored = ~np.isin(true, unsure)
     return {
         "ground error": ground_error(is_true[is_scored], is_predicted[is_scored]),
-        "terrain error": terrain_error(coordinates, is_true, is_predicted),
+        "terrain error": terrain_error(
+            lambda: (p.xyz for p in cloud.read()), is_true, is_predicted
+        ),
     }
-
-
-def _has_ground(names: dict[int, str]) -> bool:
-    return names.get(asprs.GROUND) == asprs.NAMES[asprs.GROUND]
 
 
 def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -100,16 +106,9 @@ def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np
     return total
 
 
-def _figures(confusion: np.ndarray, names: dict[int, str]) -> dict[str, float]:
-    figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
-    occurring = {code for code, count in zip(names, confusion.sum(1), strict=True) if count}
-    if _has_ground(names) and occurring & {*asprs.VEGETATION, asprs.BUILDING}:
-        figures["3-class mIoU"] = three_class_miou(confusion, list(names))
-    return figures
-
-
 def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
     names = class_names(model.config.data, model.codes.tolist())
+    is_asprs = has_asprs_codes(model.config.data)
     total, submitted = np.zeros((len(names), len(names)), int), 0
     clouds: list[dict[str, Any]] = []
     by_cloud: dict[str, dict[str, float | None]] = {}
@@ -119,7 +118,7 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
         if cloud.submission:
             target = out / "submission" / cloud.submission
             target.parent.mkdir(parents=True, exist_ok=True)
-            write_labelled(cloud.files[0], target, predicted, None)
+            write_labelled(cloud.files[0], target, predicted, {})
             submitted += 1
             continue
         if not clouds:
@@ -127,18 +126,16 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
             views = {f"{cloud.name}: truth": true[rows], "prediction": predicted[rows]}
             class_picture(xyz, views, names).savefig(out / "segmentation.png")
         confusion = _confusion(true, predicted, model.codes)
-        clouds.append({"cloud": cloud.name, **_figures(confusion, names)})
-        if _has_ground(names):
+        clouds.append({"cloud": cloud.name, **headline_figures(confusion, list(names), is_asprs)})
+        if is_asprs:
             clouds[-1] |= ground_figures(cloud, true, predicted, model.config.data)
         by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
         total += confusion
     if not total.any() and not submitted:
         raise GaussJaxError(f"{data or run.name}: has no points labelled with the codes {[*names]}")
 
-    headline = _figures(total, names) if clouds else {}
-    for key in ("ground error", "terrain error"):  # Means over clouds, as in the ISPRS test.
-        if found := [row[key] for row in clouds if key in row]:
-            headline[key] = float(np.mean(found))
+    headline = headline_figures(total, list(names), is_asprs) if clouds else {}
+    headline |= mean_ground_figures(clouds)
     classes = [
         {"code": code, "class": names[code], "points": int(count), "IoU": iou}
         for code, count, iou in zip(names, total.sum(1), scores(total)["IoU"], strict=True)

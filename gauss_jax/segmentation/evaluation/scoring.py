@@ -34,3 +34,12 @@ def three_class_miou(confusion: np.ndarray, codes: list[int]) -> float:
     groups = [np.isin(codes, group) for group in (asprs.GROUND, asprs.VEGETATION, asprs.BUILDING)]
     merge = np.array([*groups, ~np.any(groups, axis=0)], int)
     return scores(merge @ confusion @ merge.T * [[1], [1], [1], [0]])["mIoU"]
+
+
+def headline_figures(confusion: np.ndarray, codes: list[int], is_asprs: bool) -> dict[str, float]:
+    """A reference that is only ground or not gets no three-class score."""
+    figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
+    occurring = {code for code, count in zip(codes, confusion.sum(1), strict=True) if count}
+    if is_asprs and occurring & {*asprs.VEGETATION, asprs.BUILDING}:
+        figures["3-class mIoU"] = three_class_miou(confusion, codes)
+    return figures

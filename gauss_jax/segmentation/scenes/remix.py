@@ -53,8 +53,8 @@ STEEP, STEEPEST_FOR_PLANTS = 0.6, 2.5
 
 
 def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
-    if data.remixes and data.attributes == "rgb":
-        raise GaussJaxError("remixed scenes have no colours; set data.remixes=0")
+    if data.remixes and data.attributes in ("rgb", "intensity"):
+        raise GaussJaxError("remixed scenes have no colours or intensities; set data.remixes=0")
     chosen = np.sort(random_stream(0, "tiles").permutation(len(clouds))[:MOST_TILES])
     clouds, lock = [clouds[index] for index in chosen], threading.Lock()
     noise = [label for label, members in class_sets(data).items() if {*members} <= {*NOISE}]

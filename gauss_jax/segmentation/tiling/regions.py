@@ -18,10 +18,12 @@ from gauss_jax.errors import GaussJaxError, choose, writing
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points, check_point_count
+from gauss_jax.io.scratch import scratch_folder
 from gauss_jax.segmentation.tiling.terrain import terrain_trend
 
 TICKS_PER_METRE = 100_000
 WIDEST_SPACING, LEAST_TO_JUDGE = 20, 200  # In grid cells, to the fourth neighbour; in points.
+STEPS_PER_OCTAVE, INTENSITY_GAIN = 8, 4
 OVERLAP = 1 / 16  # Of a region's side, on each edge.
 _FIELDS = [("attributes", "u1", 3), ("label", "i4"), ("index", "i8")]
 _SPILLED = np.dtype([("xyz", "f8", 3), *_FIELDS])
@@ -54,11 +56,17 @@ def _read(path: Path, dtype: np.dtype) -> Iterator[np.ndarray]:
 
 def _attributes(points: Points, kind: str, name: object) -> np.ndarray:
     """Three bytes to a point; all zero where there is nothing to tell."""
-    choose("data.attributes", kind, ("rgb", "returns", "none"))
+    choose("data.attributes", kind, ("rgb", "returns", "intensity", "none"))
     if kind == "rgb":
         if points.rgb is None:
             raise GaussJaxError(f"{name}: has no colours, which this model needs")
         return np.clip(points.rgb, 0, 255)
+    if kind == "intensity":
+        if points.intensity is None:
+            raise GaussJaxError(f"{name}: has no intensities, which this model needs")
+        octaves = np.log2(np.maximum(points.intensity, 2.0**-16), dtype=np.float32)
+        first, _, last = _attributes(points, "returns", name).T
+        return np.stack([np.clip(128 + STEPS_PER_OCTAVE * octaves, 0, 255), first, last], axis=1)
     if kind == "returns" and points.returns is not None:
         # Single returns look like a file without return numbers, whose writer put 1 of 1 or 0 of 0.
         number, count = points.returns.T
@@ -70,8 +78,8 @@ def _attributes(points: Points, kind: str, name: object) -> np.ndarray:
 @contextmanager
 def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> Iterator[Regions]:
     temporary = f"{tempfile.gettempdir()} (TMPDIR)"
-    with writing(temporary), tempfile.TemporaryDirectory(prefix="gauss-jax-") as scratch:
-        spill = Path(scratch) / "all"
+    with writing(temporary), scratch_folder(Path(tempfile.gettempdir())) as scratch:
+        spill = scratch / "all"
         count, low, high = _spill(chunks, spill, data.attributes, name)
         _check_spacing(spill, high - low, data.grid, name)
         side = data.region_cells * cell_ticks(data)
@@ -80,14 +88,18 @@ def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> I
         sides = np.ceil(extent / np.ceil(extent / side) / cell_ticks(data)).astype(
             int
         ) * cell_ticks(data)
+        usual = _usual_intensity(spill, name) if data.attributes == "intensity" else None
         paths: dict[tuple[int, int], Path] = {}
         for chunk in _read(spill, _SPILLED):
             records = np.empty(len(chunk), RECORD)
             records["ticks"] = np.rint((chunk["xyz"] - low) * TICKS_PER_METRE)
             for field, *_ in _FIELDS:
                 records[field] = chunk[field]
+            if usual is not None:  # Scanners' scales differ a hundredfold.
+                contrast = INTENSITY_GAIN * (chunk["attributes"][:, 0].astype(int) - usual)
+                records["attributes"][:, 0] = np.clip(128 + contrast, 0, 255)
             for square, members in _by_square(records, sides, int(side * OVERLAP), extent):
-                path = paths.setdefault(square, Path(scratch) / f"{square[0]}_{square[1]}")
+                path = paths.setdefault(square, scratch / f"{square[0]}_{square[1]}")
                 with path.open("ab") as file:
                     file.write(members.data)
         spill.unlink()
@@ -95,6 +107,14 @@ def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> I
         if data.heights and not data.terrain_points:  # Else the network finds the terrain itself.
             parts = [_levelled(part, data) for part in parts]
         yield Regions(parts, count)
+
+
+def _usual_intensity(spill: Path, name: object) -> int:
+    chunks = _read(spill, _SPILLED)
+    counts = sum((np.bincount(c["attributes"][:, 0], minlength=256) for c in chunks), np.zeros(256))
+    if counts[0] and not counts[1:].any():
+        raise GaussJaxError(f"{name}: its intensities are all 0, and this model needs them")
+    return int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
 
 
 def _levelled(region: Region, data: ConfigDict) -> Region:

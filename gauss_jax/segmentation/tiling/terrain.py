@@ -73,5 +73,5 @@ def points_per_square_metre(chunks: Iterable[np.ndarray]) -> float:
     count, squares = 0, set()
     for xy in chunks:
         count += len(xy)
-        squares |= {*np.unique((xy // 4).astype(np.int64) @ [1 << 31, 1])}
+        squares |= {*np.unique((xy[:, :2] // 4).astype(np.int64) @ [1 << 31, 1])}
     return count / (16 * len(squares))

@@ -1,0 +1,45 @@
+"""Which items are done. A line is added for each, so that a kill loses none."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gauss_jax import __version__
+from gauss_jax.batch.jobs import JOURNAL, Item, Outcome
+
+FORMAT_VERSION = 1
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._entries = folder, {}
+        path = folder / JOURNAL
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):  # A kill can cut a line short.
+                if (entry := json.loads(line))["format_version"] == FORMAT_VERSION:
+                    self._entries[entry["name"]] = entry
+
+    def finished_row(self, item: Item) -> dict[str, Any] | None:
+        """None if the item is outdated, or one of its outputs is missing or changed."""
+        entry = self._entries.get(item.name)
+        if not entry or entry["key"] != _key(item):
+            return None
+        is_whole = all(self._state(name) == state for name, state in entry["outputs"].items())
+        return entry["row"] if is_whole else None
+
+    def add(self, item: Item, outcome: Outcome) -> None:
+        names = [path.relative_to(self._folder).as_posix() for path in outcome.outputs]
+        entry = {"format_version": FORMAT_VERSION, "name": item.name, "key": _key(item)}
+        entry |= {"row": outcome.row, "outputs": {name: self._state(name) for name in names}}
+        with (self._folder / JOURNAL).open("ab") as file:
+            file.write(b"\n" + json.dumps(entry).encode())
+
+    def _state(self, name: str) -> list[int] | None:
+        path = self._folder / name
+        return [path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else None
+
+
+def _key(item: Item) -> str:
+    return hashlib.sha256(json.dumps([__version__, item.recipe]).encode()).hexdigest()[:32]

@@ -1,0 +1,290 @@
+"""Label some adjoining tiles as one cloud, with a margin of those around them, and write each."""
+
+import functools
+import hashlib
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gauss_jax.batch.jobs import Outcome, failure
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.points import search_tree
+from gauss_jax.geometry.shape import checked_points
+from gauss_jax.io.cloud import Points, chosen_rows
+from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
+from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
+from gauss_jax.io.points import LAS_SUFFIXES, file_units, preview_points, read_points
+from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.api import Keeping, label_points, report_kept
+from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes
+from gauss_jax.segmentation.folders.plan import Tile
+from gauss_jax.segmentation.folders.terrain import GROUND_CODES, Raster, Terrain
+from gauss_jax.segmentation.segmenter import Segmenter, load_model
+from gauss_jax.segmentation.tiling.ground import cell_keys
+from gauss_jax.training.runs import ModelSource
+
+log = logging.getLogger(__name__)
+
+MARGIN_CELLS = 75  # 30 m for the shipped model.
+GAP_REACH = 200.0  # Metres beyond a seam in which ground is sought, under a large roof or a lake.
+HEIGHT_CELL = 1.0  # Metres, of the terrain under heights and previews.
+
+Read = Callable[[], Iterable[Points]]
+
+
+class Options(NamedTuple):
+    model: ModelSource
+    units: str | None
+    columns: str | None
+    keeping: Keeping
+    votes: int | None
+    confidence: bool
+    preview: bool
+    height: bool
+    terrain_cell: float | None  # In the file's units; None for no terrain model.
+    is_named: bool  # The user named the one output file.
+    quiet: bool
+
+
+def rim_name(tile: Tile) -> str:
+    return hashlib.sha256(os.fsencode(tile.name)).hexdigest()[:32] + ".npz"
+
+
+class Block(NamedTuple):
+    options: Options
+    members: list[Tile]
+    around: list[Tile]  # Those that adjoin a member.
+    farther: list[Tile]  # All others within `GAP_REACH`, if a terrain is needed.
+
+    @property
+    def model(self) -> Segmenter:
+        return self.options.model.loaded(load_model)
+
+    def run(self, due: Collection[str], scratch: Path) -> Iterator[Outcome]:
+        """All members are labelled, so that the result does not depend on which are due."""
+        start, reads, ready = time.perf_counter(), {}, []
+        for tile in self.members:
+            try:
+                reads[tile.name] = self._reader(tile)
+                if tile.name in due:
+                    self._check(tile)
+                    ready.append(tile)
+            except GaussJaxError as error:
+                if tile.name in due:
+                    yield failure(tile.name, error)
+        if not ready:
+            return
+        cloud = _Cloud(self, reads, [*self._context(scratch)], ready[0].source)
+        pace = (time.perf_counter() - start) / sum(
+            len(cloud.labels[rows]) for rows in cloud.rows.values()
+        )
+        for tile in ready:
+            try:
+                yield self._write(tile, cloud, pace)
+            except GaussJaxError as error:
+                yield failure(tile.name, error)
+
+    def _read(self, tile: Tile) -> Iterator[Points]:
+        return read_points(
+            tile.source, self.options.units, self.model.own_codes, self.options.columns
+        )
+
+    def _reader(self, tile: Tile) -> Read:
+        """Tiles that go together are small, and read at once so that a bad one harms no other."""
+        if len(self.members) == 1:
+            return functools.partial(self._read, tile)
+        chunks = list(self._read(tile))
+        for chunk in chunks:
+            checked_points(chunk.xyz, tile.source)
+        return lambda: chunks
+
+    def _named(self, tile: Tile) -> dict[str, IsKind]:
+        return {tile.target.name: is_labelled_kind} if self.options.is_named else {}
+
+    def _inputs(self, tile: Tile) -> list[Any]:
+        return [tile.source, self.options.model.source]
+
+    def _check(self, tile: Tile) -> None:
+        """Refuse what can be foreseen before any long work."""
+        file_units(tile.source, self.options.units, self.options.columns)
+        check_replaceable(tile.target, self._inputs(tile), self._named(tile).get(tile.target.name))
+        check_output(tile.source, tile.target, self.model.codes.tolist())
+        if self.options.terrain_cell:
+            check_replaceable(tile.target.with_suffix(".tif"), self._inputs(tile))
+
+    def _context(self, scratch: Path) -> Iterator[Points]:
+        margin = self.margin
+        for tile in self.around:
+            with suppress(GaussJaxError):  # Its own job names it.
+                rim = self._rim(tile, margin, scratch)
+                gaps = self._distances(rim.xyz)
+                if (is_near := (gaps > 0) & (gaps < margin)).any():  # A buffer would double points.
+                    yield rim.only(is_near)
+
+    def far_ground(self, gaps: np.ndarray) -> list[np.ndarray]:
+        """Ground beyond the margin, around these places of the margin that have none near them.
+        The tile on the other side does the same, so both span the gap alike."""
+        low, high, chunks = gaps.min(0) - GAP_REACH, gaps.max(0) + GAP_REACH, []
+        tree = search_tree(gaps)
+        for tile in (*self.around, *self.farther):
+            assert tile.box is not None
+            if (tile.box[0, :2] < high).all() and (tile.box[1, :2] > low).all():
+                with suppress(GaussJaxError):
+                    chunks += [
+                        chunk.only(tree.query(chunk.xyz[:, :2], eps=0.2)[0] < GAP_REACH)
+                        for chunk in self._read(tile)
+                    ]
+        if not (chunks := [chunk for chunk in chunks if len(chunk.xyz)]):
+            return []
+        result, is_kept = label_points(
+            self.model, chunks, self.members[0].source, self.options.keeping, 1, True
+        )
+        is_flagged = np.concatenate([np.asarray(chunk.is_noise) for chunk in chunks])
+        is_ground = np.isin(result.labels, GROUND_CODES) & ~(is_flagged & is_kept)
+        found = chosen_rows((chunk.xyz for chunk in chunks), is_ground)
+        return [xyz[self._distances(xyz) >= self.margin] for xyz in found]
+
+    def _distances(self, xyz: np.ndarray) -> np.ndarray:
+        return np.min([_outside(xyz, member) for member in self.members], axis=0)
+
+    @property
+    def margin(self) -> float:
+        return MARGIN_CELLS * self.model.config.data.grid
+
+    def _rim(self, tile: Tile, margin: float, scratch: Path) -> Points:
+        """A tile's points near its edges, which spares its eight neighbours reading all of it."""
+        path = scratch / rim_name(tile)
+        if not path.exists():
+            parts = [
+                chunk.only(_outside(chunk.xyz, tile) > -3 * margin / 2)
+                for chunk in self._read(tile)
+            ]
+            fields = zip(Points._fields, zip(*parts, strict=True), strict=True)
+            arrays: Any = {name: np.concatenate(own) for name, own in fields if own[0] is not None}
+            with staged_folder(scratch, private=True) as staged:
+                np.savez(staged / path.name, **arrays)
+        with np.load(path) as stored:
+            return Points(**stored)
+
+    def _write(self, tile: Tile, cloud: "_Cloud", pace: float) -> Outcome:
+        start, options, rows = time.perf_counter(), self.options, cloud.rows[tile.name]
+        units, labels = file_units(tile.source, options.units, options.columns), cloud.labels[rows]
+        names = class_names(self.model.config.data, self.model.codes.tolist())
+        extra = {CONFIDENCE: cloud.confidence[rows]} if options.confidence else {}
+        if options.height:
+            above = cloud.raster(tile, HEIGHT_CELL).heights_above(cloud.xyz(tile.name))
+            extra[HEIGHT] = above / np.float32(units.metres[2])
+        with staged_folder(tile.target.parent, self._inputs(tile), self._named(tile)) as staged:
+            target = staged / tile.target.name
+            write_labelled(tile.source, target, labels, extra)
+            if options.terrain_cell:
+                raster = cloud.raster(tile, options.terrain_cell * units.metres[0])
+                _write_terrain(
+                    tile, target.with_suffix(".tif"), raster, options.terrain_cell, units.metres
+                )
+            if options.preview:
+                self._draw(tile, cloud, names).savefig(f"{target}.png")
+            outputs = [tile.target.with_name(path.name) for path in staged.iterdir()]
+        report_kept(tile.source, labels, cloud.is_kept[rows], options.keeping)
+        counts = {name: np.count_nonzero(labels == code) for code, name in names.items()}
+        row = {"points": len(labels), "units": units.origin}
+        row |= {f"share of {name}": round(count / len(labels), 6) for name, count in counts.items()}
+        row["share of other codes"] = round(1 - sum(counts.values()) / len(labels), 6)
+        row["seconds"] = round(pace * len(labels) + time.perf_counter() - start, 2)
+        return Outcome(tile.name, row, outputs)
+
+    def _draw(self, tile: Tile, cloud: "_Cloud", names: dict[int, str]) -> Any:
+        from gauss_jax.viz.shapes import class_picture
+
+        labels, terrain = cloud.labels[cloud.rows[tile.name]], None
+        rows, xyz = preview_points(cloud.reads[tile.name](), len(labels))
+        if has_asprs_codes(self.model.config.data):
+            with suppress(GaussJaxError):  # A tile without ground still has its classes to show.
+                terrain = cloud.raster(tile, HEIGHT_CELL)
+        return class_picture(xyz, {tile.source.name: labels[rows]}, names, terrain)
+
+
+class _Cloud:
+    """A block's tiles and context, end to end, with their labels."""
+
+    def __init__(
+        self, block: Block, reads: dict[str, Read], context: list[Points], path: Path
+    ) -> None:
+        self._block, self.reads, self._context, options = block, reads, context, block.options
+        self.rows: dict[str, slice] = {}
+        self._terrains: dict[float, Terrain] = {}
+        flagged: list[np.ndarray] = []
+
+        def chunks() -> Iterator[Points]:
+            for name, read in [*reads.items(), ("", lambda: context)]:
+                start = sum(map(len, flagged))
+                for chunk in read():
+                    flagged.append(
+                        np.zeros(len(chunk.xyz), bool) if chunk.is_noise is None else chunk.is_noise
+                    )
+                    yield chunk
+                self.rows[name] = slice(start, sum(map(len, flagged)))
+
+        result, self.is_kept = label_points(
+            block.model, chunks(), path, options.keeping, options.votes, options.quiet
+        )
+        del self.rows[""]
+        self.labels, self.confidence = result
+        self._flagged = np.concatenate(flagged)
+
+    @functools.cached_property
+    def _is_noise(self) -> np.ndarray:
+        return (self._flagged & self.is_kept) | np.isin(self.labels, asprs.NOISE)
+
+    @functools.cached_property
+    def _far_ground(self) -> list[np.ndarray]:
+        if not self._context:
+            return []
+        xy = np.concatenate([chunk.xyz[:, :2] for chunk in self._context])
+        is_ground = np.isin(self.labels[-len(xy) :], GROUND_CODES)
+        squares = cell_keys(xy, self._block.margin / 3)
+        gaps = xy[np.unique(squares, return_index=True)[1]]
+        if is_ground.any():
+            gaps = gaps[search_tree(xy[is_ground]).query(gaps)[0] > self._block.margin / 2]
+        return self._block.far_ground(gaps) if len(gaps) else []
+
+    def xyz(self, name: str | None = None) -> Iterator[np.ndarray]:
+        """Of one tile, or of everything."""
+        sources = (
+            [self.reads[name]()]
+            if name
+            else [*(read() for read in self.reads.values()), self._context]
+        )
+        return (chunk.xyz for chunk in itertools.chain(*sources))
+
+    def raster(self, tile: Tile, cell: float) -> Raster:
+        if cell not in self._terrains:
+            self._terrains[cell] = Terrain(
+                self.xyz, self.labels, self._is_noise, cell, self._far_ground
+            )
+        own = chosen_rows(self.xyz(tile.name), ~self._is_noise[self.rows[tile.name]])
+        return self._terrains[cell].raster(own, tile.source)
+
+
+def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:
+    """How far each point is from the tile's box, on the map; negative within it."""
+    assert tile.box is not None
+    (west, south, _), (east, north, _) = tile.box
+    x, y = xyz[:, 0], xyz[:, 1]
+    return np.maximum(np.maximum(west - x, x - east), np.maximum(south - y, y - north))
+
+
+def _write_terrain(tile: Tile, path: Path, raster: Raster, cell: float, metres: np.ndarray) -> None:
+    from gauss_jax.io.geotiff import las_crs, write_geotiff
+    from gauss_jax.io.las.layout import LasFile
+
+    crs = las_crs(LasFile(tile.source)) if tile.source.suffix.lower() in LAS_SUFFIXES else None
+    corner = np.rint(raster.corner / raster.cell) * cell
+    write_geotiff(path, raster.heights / metres[2], corner, cell, crs)
