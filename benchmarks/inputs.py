@@ -12,6 +12,8 @@ from gauss_jax.io.points import read_points
 from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.segmentation.data.scenes import generate_scene
 
+CORNER = np.array([700_000.0, 6_200_000, 0])
+
 
 def write_scans(folder: Path, points: int) -> list[Path]:
     paths = [folder / f"{name}_{points}.ply" for name in "ab"]
@@ -31,12 +33,13 @@ def write_tile(folder: Path, points: int, density: float = 15) -> Path:
         return path
     kinds = [generate_scene(np.random.default_rng(seed), side, density) for seed in range(3)]
     header = laspy.LasHeader(point_format=6)
+    header.offsets = CORNER
     with laspy.open(path, "w", header=header) as writer:
         for index in range(scenes):
             scene = kinds[index % 3]
             xyz = scene.xyz + side * np.array([*divmod(index, int(np.ceil(scenes**0.5))), 0])
             record = laspy.ScaleAwarePointRecord.zeros(len(xyz), header=header)
-            record.x, record.y, record.z = xyz.T
+            record.x, record.y, record.z = (xyz + CORNER).T
             record.classification = scene.labels
             writer.write_points(record)
     return path

@@ -73,7 +73,9 @@ def time_torch(name: str, precision: str, pairs: int, compiled: bool = False) ->
     import torch
 
     from benchmarks import torch_matcher
+    from gauss_jax import runtime
 
+    runtime.keep_freed_memory()  # Both sides get the same allocator settings.
     torch_matcher.check_against_reference()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     state = torch_matcher.full_size_state(int(name[0]), device)

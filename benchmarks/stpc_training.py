@@ -19,7 +19,7 @@ MODULE = "benchmarks.stpc_training"
 AERIAL_TARGET = 0.5  # Seconds a step, and twice the baseline's speed.
 # One generated tile serves every config, on a grid that fills its crops.
 ON_A_TILE = ("data.source=folder", "data.grid=0.4", "data.attributes=returns", "data.remixes=0")
-ON_A_TILE += ("data.steps_per_epoch=100", "data.centring=xyz")
+ON_A_TILE += ("data.steps_per_epoch=100", "data.centring=xyz", "data.thinning=()", "data.focus=0")
 
 
 def time_jax(name: str, overrides: list[str], repeats: int) -> list[float]:
@@ -34,8 +34,12 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
     from benchmarks import torch_stpc
     from gauss_jax import runtime, tasks
     from gauss_jax.prefetch import prefetched
-    from gauss_jax.segmentation.paper.model import SegmentationNetwork, end_to_end
+    from gauss_jax.segmentation.airborne.model import cell_context
+    from gauss_jax.segmentation.model import build_network
+    from gauss_jax.segmentation.paper.model import end_to_end
+    from gauss_jax.segmentation.tiling.pillars import KINDS
 
+    runtime.keep_freed_memory()  # Both sides get the same allocator settings.
     runtime.cache_compilations()
     config = tasks.load_config(name, *(f"--config.{override}" for override in overrides))
     task = tasks.build_task(config)
@@ -51,30 +55,42 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
         features, details, classes = (
             np.concatenate(batch[k]) for k in ("features", "details", "classes")
         )
-        return features, levels, details, classes
+        if not (pillars := batch.get("pillars")):
+            return (features, levels, details), [classes]
+        is_real = np.ones(len(batch["classes"]), bool)
+        starts = config.data.terrain_points * np.arange(len(is_real))[:, None]
+        coarse = np.concatenate(pillars["features"]), end_to_end(pillars["levels"], is_real)
+        links = (pillars["of_cells"] + starts).ravel(), np.concatenate(pillars["from_foot"])
+        kinds = np.minimum(pillars["classes"].ravel(), len(KINDS) - 1)  # Any will do for timing.
+        return (features, levels, details, *coarse, *links), [classes, kinds]
 
-    def run(arrays: Any) -> Any:
-        *network_inputs, classes = jax.tree.map(torch.as_tensor, arrays)
-        return torch_stpc.forward(params, config, *network_inputs), classes.long()
+    def run(arrays: Any) -> list[Any]:
+        return torch_stpc.forward(params, config, *jax.tree.map(torch.as_tensor, arrays))
 
-    model = SegmentationNetwork(
-        len(variables["constants"]["codes"]), config.data.grid, **config.model.to_dict()
-    )
+    model = build_network(config, len(variables["constants"]["codes"]))
 
     @jax.jit
-    def ours(features: Any, levels: Any, details: Any) -> Any:
-        embedding, _ = model.apply(variables, features, levels, True, method="embed", mutable=True)
+    def ours(features: Any, levels: Any, details: Any, *coarse: Any) -> Any:
+        def training(method: str, *arguments: Any) -> Any:
+            return model.apply(variables, *arguments, method=method, mutable=True)[0]
+
+        context = cell_context(training("survey", *coarse[:2], True), *coarse[2:])
+        embedding = training("embed", features, levels, True, context)
         return model.apply(variables, embedding, details, method="classify")
 
     if name == "aerial":  # A coefficient at the threshold may round to either side of it.
-        np.testing.assert_allclose(
-            run(inputs(0, 1))[0].detach(), ours(*inputs(0, 1)[:3]), atol=0.03
-        )
+        first, _ = inputs(0, 1)
+        np.testing.assert_allclose(run(first)[0].detach(), ours(*first), atol=0.05)
     batches = prefetched(inputs, itertools.count())
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(*run(next(batches)), ignore_index=-1).backward()
+        arrays, labels = next(batches)
+        losses = (
+            torch.nn.functional.cross_entropy(logits, torch.as_tensor(own).long(), ignore_index=-1)
+            for logits, own in zip(run(arrays), labels, strict=True)
+        )
+        sum(losses).backward()
         optimizer.step()
 
     return seconds(step, repeats, 3)

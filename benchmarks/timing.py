@@ -26,19 +26,22 @@ def seconds(call: Callable[[], Any], repeats: int = 5, warm_ups: int = 1) -> flo
 
 def measure_process(*arguments: object, **environment: str) -> tuple[float, float, str]:
     """Seconds, peak memory in GB, and the output of a fresh Python process."""
-    command = [sys.executable, *map(str, arguments)]
+    line = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(
-            command, stdout=output, stderr=errors, env=os.environ | environment
-        )
+        process = subprocess.Popen(line, stdout=output, stderr=errors, env=os.environ | environment)
         _, status, usage = os.wait4(process.pid, 0)
         elapsed = time.perf_counter() - start
         output.seek(0)
         errors.seek(0)
         if status:
-            raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
+            raise RuntimeError(f"{' '.join(line)} failed:\n{errors.read()[-3000:]}")
         return elapsed, usage.ru_maxrss * 1024 / 1e9, output.read()
+
+
+def command(*arguments: object) -> tuple[float, float]:
+    """Seconds and peak GB of `gauss-jax`."""
+    return measure_process("-c", "from gauss_jax.cli import main; main()", *arguments)[:2]
 
 
 def in_fresh_process(module: str, function: str, *arguments: object) -> tuple[Any, float]:

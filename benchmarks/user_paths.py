@@ -17,19 +17,22 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import in_fresh_process, jax_step, measure_process, processor, seconds
+from benchmarks.timing import (
+    command,
+    in_fresh_process,
+    jax_step,
+    measure_process,
+    processor,
+    seconds,
+)
 
 MODULE = "benchmarks.user_paths"
 Row = tuple[str, float, float, str]  # What, seconds, GB, and a remark or target.
 
 
-def _command(*arguments: object) -> tuple[float, float]:
-    return measure_process("-c", "from gauss_jax.cli import main; main()", *arguments)[:2]
-
-
 def start(folder: Path) -> Iterator[Row]:
     yield "import gauss_jax", *measure_process("-c", "import gauss_jax")[:2], ""
-    yield "gauss-jax --help", *_command("--help"), ""
+    yield "gauss-jax --help", *command("--help"), ""
 
 
 def match(folder: Path) -> Iterator[Row]:
@@ -43,7 +46,7 @@ def match(folder: Path) -> Iterator[Row]:
         files, _ = in_fresh_process(MODULE, "made", "write_scans", str(folder), points)
         yield (
             f"match, {points:,} points, {state}",
-            *_command("match", *files, "--out", folder / "m"),
+            *command("match", *files, "--out", folder / "m"),
             target,
         )
 
@@ -51,8 +54,8 @@ def match(folder: Path) -> Iterator[Row]:
 def segment(folder: Path) -> Iterator[Row]:
     for points, state in ((10**5, "cold"), (10**5, "cached"), (10**6, "cached"), (10**7, "cached")):
         (tile,), _ = in_fresh_process(MODULE, "made", "write_tile", str(folder), points)
-        time, peak = _command("segment", tile, "--out", folder / "out.laz")
-        target = "; target 100,000 and 3 GB" * (points == 10**7)
+        time, peak = command("segment", tile, "--out", folder / "out.laz")
+        target = "; target 400,000 and 2 GB" * (points == 10**7)
         yield (
             f"segment, {points:,} points, {state}",
             time,
@@ -74,7 +77,7 @@ def huge(folder: Path) -> Iterator[Row]:
         ("write_text", 2 * 10**7, "txt"),
     ):
         (file,), _ = in_fresh_process(MODULE, "made", function, str(folder), points)
-        time, peak = _command("segment", file, "--out", folder / f"out.{out}")
+        time, peak = command("segment", file, "--out", folder / f"out.{out}")
         yield f"segment, {points:,} points, {out}", time, peak, f"{points / time:,.0f} points/s"
 
 
@@ -122,7 +125,7 @@ def checkpoint_seconds(run: str, copy: str) -> list[float]:
 
 def _train(name: str, run: Path, count: int, state: str) -> Row:
     settings = f"--config.train.steps={count}", "--config.train.log_every=1"
-    time, peak = _command("train", "--config", name, "--workdir", run, *settings)
+    time, peak = command("train", "--config", name, "--workdir", run, *settings)
     lines = (run / "metrics.jsonl").read_text().splitlines()
     first, *rest = (json.loads(line)["seconds_per_step"] for line in lines)
     remark = f"first step {first:.1f} s, then {statistics.median(rest):.2f} s"
@@ -136,7 +139,7 @@ def train(folder: Path) -> Iterator[Row]:
         yield _train(name, folder / f"{name}_again", count, "cached")
         for limit in (1, 2) if name == "stpc_demo" else (1, 2, 20):  # It has two test scenes.
             state = "cold" if limit == 1 else "cached"
-            measured = _command("evaluate", "--workdir", run, f"--limit={limit}")
+            measured = command("evaluate", "--workdir", run, f"--limit={limit}")
             yield f"evaluate {name}, {limit} pairs or clouds, {state}", *measured, ""
         (pause, rest, load), peak = in_fresh_process(
             MODULE, "checkpoint_seconds", str(run), str(folder / f"{name}_copy")

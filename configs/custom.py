@@ -13,6 +13,6 @@ from gauss_jax.matching.config import template_config
 def get_config() -> ConfigDict:
     config = template_config()
     config.data.update(source="folder", points=512, steps_per_epoch=100)
-    # Only the learnt local geometry carries over; the template and the output layer are new.
+    # Every weight carries over but those of the output layer, which is new, as the template is.
     config.train.update(steps=400, batch_size=4, init_from="human")
     return config

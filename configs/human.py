@@ -1,8 +1,9 @@
-"""The shipped matcher for human bodies; see docs/model-human.md.
+"""The shipped matcher's network, from scratch, in small batches that suit a CPU.
 
 python train.py --config=configs/human.py
 
-These settings suit a CPU, at about 1.2 s a step on 2 cores. The model card has those for a GPU.
+A step takes about 1 s on 2 cores. The run sees a tenth of the examples that the shipped weights
+saw, and has not been scored; human.shipped.py has their settings.
 """
 
 from ml_collections import ConfigDict

@@ -64,6 +64,7 @@ def _match(args: argparse.Namespace) -> None:
 def _segment(args: argparse.Namespace) -> None:
     from gauss_jax.segmentation.command import segment_files
 
+    runtime.keep_freed_memory()
     segment_files(args)
 
 

@@ -31,7 +31,6 @@ def reliable_interrupts() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    _pressed.clear()
     report, handler = sys.unraisablehook, signal.signal(signal.SIGINT, press)
     sys.unraisablehook = lost
     try:
@@ -40,5 +39,6 @@ def reliable_interrupts() -> Iterator[None]:
         stop_if_interrupted()
         raise
     finally:
+        _pressed.clear()
         sys.unraisablehook = report
         signal.signal(signal.SIGINT, handler or signal.SIG_DFL)

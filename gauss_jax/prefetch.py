@@ -25,10 +25,13 @@ def prefetched(
     """Yields `make(item)` in order."""
     workers = workers or spare_cores()
     ahead: deque[Future[Any]] = deque()
-    with executor(workers) as pool:
+    pool = executor(workers)
+    try:
         for item in items:
             ahead.append(pool.submit(make, item))
             if len(ahead) > workers + 1:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.io import savemat
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
@@ -16,6 +17,7 @@ from gauss_jax.matching.paper.batches import pair_batches
 from gauss_jax.matching.template.families import FolderFamily
 from gauss_jax.matching.template.model import principal_frame
 from tests.helpers import ROOT, assert_identical, tiny_config
+from tools.convert_shrec19 import convert
 
 
 def batch(step, *overrides):
@@ -106,3 +108,17 @@ def test_configs_load_by_name_and_are_locked(path):
     assert config.task in tasks.TASK_MODULES
     with pytest.raises(AttributeError):
         config.train.stpes = 1
+
+
+def test_shrec_files_are_converted_to_count_from_0(tmp_path):
+    vertices, faces = generated_members("test", 2)[0].shape
+    for name in "12":
+        stored = {
+            "Shape_df": {"VERT": vertices, "TRIV": faces + 1.0},
+            "smpl_matches": [[5], [1], [1000]],
+        }
+        savemat(tmp_path / f"{name}.mat", stored)
+        convert(tmp_path / f"{name}.mat", tmp_path / "out")
+    for member in read_collection(tmp_path / "out"):
+        assert member.marks.tolist() == [4, 0, 999]
+        np.testing.assert_array_equal(member.shape.faces, faces)

@@ -1,38 +1,74 @@
-"""The shipped airborne model's three-class mIoU on bare, thinned and tilted copies of tiles.
+"""The shipped airborne model on changed copies of labelled tiles.
 
 python tools/score_aerial_variants.py TILE.laz ...
+
+It gives the three-class mIoU on bare, thinned and tilted copies. Then it adds 0.1% of points 2 to
+50 m underground and as many 60 to 400 m up, and gives the share of those that is found, and the
+share of the others that enters or leaves the ground or the buildings.
 """
 
 import sys
+from pathlib import Path
 
 import laspy
 import numpy as np
+from scipy.spatial import KDTree
 
 import gauss_jax
+from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers
-from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, three_class_miou
+from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, headline_figures
 from gauss_jax.viz.report import table
 
-CODES = np.arange(1, 7)
+CODES = np.array([*asprs.NAMES])
+# The highest density in points/m², and the slope.
+VARIANTS = {"bare": (np.inf, 0), "5/m²": (5, 0), "0.3/m²": (0.3, 0), "60% slope": (np.inf, 0.6)}
 
-rows = []
-for path in sys.argv[1:]:
-    tile = laspy.read(path)
-    true = class_numbers(np.array(tile.classification), CODES)
-    xyz, true = tile.xyz[true >= 0] - tile.xyz.min(0), true[true >= 0]
+
+def variants(xyz: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
     # Each point's rank in a random order, as the density at which it would still be kept.
-    density = np.random.default_rng(0).permutation(len(xyz)) / np.prod(xyz.max(0)[:2])
-    variants = {
-        "coordinates only": (np.inf, 0),
-        "5 points/m²": (5, 0),
-        "0.3 points/m²": (0.3, 0),
-        "60% slope": (np.inf, 0.6),
-    }
-    row = {"tile": path}
-    for name, (most, slope) in variants.items():
+    density, row = np.random.default_rng(0).permutation(len(xyz)) / np.prod(xyz.max(0)[:2]), {}
+    for name, (most, slope) in VARIANTS.items():
         kept = density < most
         found = gauss_jax.segment(xyz[kept] + slope * xyz[kept, :1] * (0, 0, 1))
-        confusion = confusion_matrix(true[kept], class_numbers(found, CODES), len(CODES))
-        row[name] = three_class_miou(confusion, CODES.tolist())
-    rows.append(row)
-print(table(rows, 3))
+        confusion = confusion_matrix(
+            *(class_numbers(c, CODES) for c in (true[kept], found)), len(CODES)
+        )
+        row[name] = headline_figures(confusion, CODES.tolist(), True).get("3-class mIoU")
+    return row
+
+
+def with_noise(xyz: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    rng, count, ground = (
+        np.random.default_rng(0),
+        len(xyz) // 1000,
+        xyz[np.isin(true, asprs.TERRAIN)],
+    )
+    noise = xyz[rng.integers(len(xyz), size=2 * count)]
+    noise[:, 2] = ground[KDTree(ground[:, :2]).query(noise[:, :2])[1], 2]
+    noise[:, 2] += np.concatenate([-rng.uniform(2, 50, count), rng.uniform(60, 400, count)])
+    before, after = gauss_jax.segment(xyz), gauss_jax.segment(np.vstack([xyz, noise]))
+    moved = [
+        (before == code) != (after[: len(xyz)] == code) for code in (asprs.GROUND, asprs.BUILDING)
+    ]
+    return {
+        "noise found": np.isin(after[len(xyz) :], asprs.NOISE).mean(),
+        "others moved": np.any(moved, 0).mean(),
+    }
+
+
+if __name__ == "__main__":
+    gauss_jax.runtime.cache_compilations()
+    rows = []
+    for path in map(Path, sys.argv[1:]):
+        tile = laspy.read(path)
+        xyz, true = tile.xyz - tile.xyz.min(0), np.array(tile.classification)
+        has_three = {asprs.HIGH, asprs.BUILDING} <= {*true.tolist()}
+        rows.append(
+            {
+                "tile": path.stem,
+                **with_noise(xyz, true),
+                **(variants(xyz, true) if has_three else {}),
+            }
+        )
+    print(table(rows))

@@ -12,9 +12,11 @@ from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import turn_about_z
+from gauss_jax.interrupts import stop_if_interrupted
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.prefetch import prefetched
 from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.airborne.consistency import Patches
 from gauss_jax.segmentation.airborne.model import AirborneNetwork, Survey, cell_context
 from gauss_jax.segmentation.airborne.survey import Surveyed, Surveyor, label_far_strays
 from gauss_jax.segmentation.airborne.trusted import allowed_classes, kept_ground
@@ -25,12 +27,14 @@ from gauss_jax.segmentation.paper.model import SegmentationNetwork
 from gauss_jax.segmentation.tiling.grid import Grid, cell_features, shuffle_keys, subsample
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid, centred, padded, point_details
 from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split_regions
-from gauss_jax.segmentation.tiling.windows import cover, window_size
+from gauss_jax.segmentation.tiling.windows import CORE_SHARE, cover, window_size
 from gauss_jax.training.config import completed
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Variables
 
 RAW_BLOCK = 16_384
+LIGHT_REGION = 5_000_000  # Points.
+SURVEYED_CORE_SHARE = 0.88  # The coarse network has seen further, so windows need less overlap.
 VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
 GOLDEN_ANGLE = 2.399963
 
@@ -126,14 +130,17 @@ class Segmenter:
                 leave=False,
                 disable=quiet,
             ) as bar:
-                for region in regions.parts:
-                    bar.update(self._label_region(region, votes, keeps_ground, result))
+                # Two at a time, so that one region's NumPy work overlaps the other's network.
+                is_light = all(part.point_count < LIGHT_REGION for part in regions.parts)
+                work = functools.partial(self._label_region, votes, keeps_ground, result)
+                for done in prefetched(work, regions.parts, 1 + is_light):
+                    bar.update(done)
                 if isinstance(self.model, AirborneNetwork):
                     label_far_strays(regions.parts, *result)
         return result
 
     def _label_region(
-        self, region: Region, votes: int, keeps_ground: bool, result: Labelling
+        self, votes: int, keeps_ground: bool, result: Labelling, region: Region
     ) -> int:
         data, done = self.config.data, 0
         grid = whole = subsample(region.chunks, data)
@@ -153,6 +160,7 @@ class Segmenter:
             for vote in range(votes)
         ]
         trusted = kept_ground(region, data.grid) if keeps_ground else None
+        patches = Patches(whole)
         for chunk in region.chunks():
             core = chunk.take(np.flatnonzero(chunk["is_core"]))
             for start in range(0, len(core), RAW_BLOCK):
@@ -173,7 +181,11 @@ class Segmenter:
                     labels,
                     confidence,
                 )
+                if cleared:
+                    patches.add(block, cells, labels, confidence, keeps_ground)
             done += len(core)
+        if cleared:
+            patches.apply_rules(*result)
         if data.vegetation_by_height:
             divide_vegetation(region, whole, *result)
         return done
@@ -233,8 +245,12 @@ class Segmenter:
             return window[0], np.argsort(order)[: len(window[0])], inputs
 
         embedding = np.zeros((len(grid.points), self.model.head_widths[-1]), np.float16)
-        windows = cover((grid.points @ turn)[:, : 2 if data.columns else 3], grid.is_core, size)
+        share = SURVEYED_CORE_SHARE if surveyed else CORE_SHARE
+        windows = cover(
+            (grid.points @ turn)[:, : 2 if data.columns else 3], grid.is_core, size, share
+        )
         for core, rows, inputs in prefetched(prepare, windows):
+            stop_if_interrupted()  # Only the main thread hears of it by itself.
             embedding[core] = np.asarray(_embed(self.model, self.variables, *inputs))[rows]
         return embedding
 

@@ -51,11 +51,12 @@ def _check(config: ConfigDict) -> None:
     for key in ("remixes", "vegetation_by_height", "terrain_points"):
         if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
             raise GaussJaxError(f"data.{key} is for ASPRS codes; data.classes must hold 2 to 5")
-    needs = data.columns and data.rotate and data.heights and {*asprs.NOISE} <= {*data.classes}
+    is_asprs = asprs.are_asprs(data.classes) and {*asprs.NOISE} <= {*data.classes}
+    needs = data.columns and data.rotate and data.heights and is_asprs
     if data.terrain_points and not (needs and data.terrain_points >= data.crop_points):
         raise GaussJaxError(
             "data.terrain_points must be 0, or at least data.crop_points; it needs data.columns, "
-            "data.rotate, data.heights, and 7 and 18 among data.classes"
+            "data.rotate, data.heights, and ASPRS codes with 7 and 18 as data.classes"
         )
 
 

@@ -33,7 +33,7 @@ def divide_vegetation(
     if surface is None:
         return
     for chunk, codes in cores():
-        plants = chunk[asprs.is_vegetation(codes)]
+        plants = chunk.take(np.flatnonzero(asprs.is_vegetation(codes)))
         heights = (plants["ticks"][:, 2] - surface(plants["ticks"][:, :2])) / TICKS_PER_METRE
         measured, predicted = asprs.vegetation_class(heights), labels[plants["index"]]
         labels[plants["index"]] = np.where(np.abs(measured - predicted) <= 1, measured, predicted)

@@ -28,12 +28,12 @@ class Grid(NamedTuple):
     is_core: np.ndarray
 
     def cells_of(self, records: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.keys, _keys(records, self.corner, self.cell))
+        return _positions(self.keys, _keys(records, self.corner, self.cell))
 
     def offsets(self, records: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """From each raw point's centroid to the point, in metres."""
         positions = (records["ticks"] - self.corner) / TICKS_PER_METRE
-        return (positions - self.points[cells]).astype(np.float32)
+        return (positions - self.points.take(cells, axis=0)).astype(np.float32)
 
     def pixels(self, cells_per_pixel: int) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's x and y in a coarser raster."""
@@ -47,6 +47,13 @@ class Grid(NamedTuple):
 def _keys(records: np.ndarray, corner: np.ndarray, cell: int) -> np.ndarray:
     x, y, z = ((records["ticks"][:, axis] - corner[axis]) // cell for axis in range(3))
     return (((x << AXIS_BITS) + y) << HEIGHT_BITS) + z
+
+
+def _positions(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Looked up in rising order, which stays in the cache however the file orders its points."""
+    order, found = np.argsort(keys), np.empty(len(keys), np.intp)
+    found[order] = np.searchsorted(known, keys[order])
+    return found
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:
@@ -77,7 +84,7 @@ def subsample(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> G
     sums, is_core = np.zeros((7, len(keys))), np.zeros(len(keys), bool)
     lowest, highest = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
     for chunk in chunks():
-        cells = np.searchsorted(keys, _keys(chunk, corner, cell))
+        cells = _positions(keys, _keys(chunk, corner, cell))
         ticks = (chunk["ticks"] - corner).T.astype(np.float64, order="C")  # Their sums are exact.
         for total, weights in zip(sums, [None, *ticks, *chunk["attributes"].T], strict=True):
             total += np.bincount(cells, weights, len(keys))

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 from scipy import ndimage
-from scipy.sparse import coo_array, csgraph
 
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.tiling.grid import Grid
 from gauss_jax.segmentation.tiling.pyramid import Level, build_pyramid
+from gauss_jax.segmentation.tiling.surfaces import raster_edges
 
 PILLAR_CELLS = 4
 # What the coarse network tells apart. The first two are terrain.
@@ -118,24 +118,13 @@ def _surfaces(
 ) -> Iterator[np.ndarray]:
     """Of the unbroken surface that each foot is on: its area, its spread in height, and how it
     ends. A roof of any size drops on all sides, and the ground does not."""
-    pixel = np.arange(z.size, dtype=np.int32).reshape(z.shape)
-    first = np.concatenate([pixel[:-1].ravel(), pixel[:, :-1].ravel()])
-    second = np.concatenate([pixel[1:].ravel(), pixel[:, 1:].ravel()])
-    known, (x, y), heights = is_known.ravel(), sources.reshape(2, -1), z.ravel().astype(float)
-    both = known[first] & known[second]
-    first, second = first[both], second[both]
-    drops = heights[first] - heights[second]
-    runs = side * np.hypot(x[first] - x[second], y[first] - y[second]).clip(1, 3)
+    edges, heights = raster_edges(z, sources, is_known), z.ravel().astype(float)
+    runs = side * edges.runs.clip(1, 3)
     for step in STEPS:
-        joins = np.abs(drops) < step * runs
-        links = coo_array((np.ones(joins.sum()), (first[joins], second[joins])), (z.size,) * 2)
-        count, surface = csgraph.connected_components(links, directed=False)
-        area = np.bincount(surface)
+        surface, owners, falls = edges.surfaces(np.abs(edges.drops) < step * runs)
+        area, count = np.bincount(surface), surface.max() + 1
         level = np.bincount(surface, heights) / area
         spread = np.sqrt(np.bincount(surface, np.square(heights - level[surface])) / area)
-        ends = ~joins & (surface[first] != surface[second])
-        owners = surface[np.concatenate([first[ends], second[ends]])]
-        falls = np.concatenate([drops[ends], -drops[ends]])
         length = np.bincount(owners, minlength=count) + 2
         for feature in (
             np.log(area.clip(max=20_000)) / 5 - 1,

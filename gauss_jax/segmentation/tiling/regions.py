@@ -71,7 +71,7 @@ def _attributes(points: Points, kind: str, name: object) -> np.ndarray:
         # Single returns look like a file without return numbers, whose writer put 1 of 1 or 0 of 0.
         number, count = points.returns.T
         flags = [(number == 1), (number > 1) & (number < count), (number >= count)]
-        return 255 * np.stack(flags, axis=1) * (count > 1)[:, None]
+        return np.stack([flag & (count > 1) for flag in flags], axis=1) * np.uint8(255)
     return np.zeros((len(points.xyz), 3), np.uint8)
 
 
@@ -193,17 +193,21 @@ def _check_spacing(spill: Path, extent: np.ndarray, grid: float, name: object) -
 def _by_square(
     records: np.ndarray, sides: np.ndarray, overlap: int, extent: np.ndarray
 ) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
-    xy, last = records["ticks"][:, :2], (extent // sides).astype(int) - (extent % sides == 0)
-    own = xy // sides
-    shift = np.clip(own + (xy % sides >= sides - overlap) - (xy % sides < overlap), 0, last) - own
-    for moves in itertools.product(
-        (False, True), repeat=2
-    ):  # Its own square, then up to three more.
-        rows = np.flatnonzero((shift[:, moves] != 0).all(1))
-        keys = (own[rows] + shift[rows] * moves) @ np.array([last[1] + 1, 1])
+    last, own, shifts = (extent // sides).astype(int) - (extent % sides == 0), [], []
+    for axis in (0, 1):
+        square, within = np.divmod(records["ticks"][:, axis], sides[axis])
+        is_late, is_early = within >= sides[axis] - overlap, within < overlap
+        own.append(square)
+        shifts.append(np.clip(square + is_late - is_early, 0, last[axis]) - square)
+    # Its own square, then up to three more.
+    for moves in itertools.product((False, True), repeat=2):
+        needed = [shift != 0 for shift, move in zip(shifts, moves, strict=True) if move]
+        rows = np.flatnonzero(np.all(needed, axis=0)) if needed else np.arange(len(records))
+        x, y = (own[axis][rows] + shifts[axis][rows] * moves[axis] for axis in (0, 1))
+        keys = x * (last[1] + 1) + y
         order = np.argsort(keys, kind="stable")
         members = records.take(rows[order])
         members["is_core"] = not any(moves)
-        squares, starts = np.unique(keys[order], return_index=True)
-        for square, part in zip(squares, np.split(members, starts[1:]), strict=False):
+        starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        for square, part in zip(keys[order[starts]], np.split(members, starts[1:]), strict=False):
             yield divmod(int(square), int(last[1]) + 1), part

@@ -15,25 +15,29 @@ def window_size(count: int, crop_points: int, most_crops: int) -> int:
 
 
 def cover(
-    points: np.ndarray, wanted: np.ndarray, size: int
+    points: np.ndarray, wanted: np.ndarray, size: int, core_share: float = CORE_SHARE
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs (core, context) of indices, at most `size` together. The cores partition `wanted`."""
     core, context = np.flatnonzero(wanted), np.flatnonzero(~wanted)
-    parts = 1 if len(points) <= size else math.ceil(len(core) / (CORE_SHARE * size))
+    parts = 1 if len(points) <= size else math.ceil(len(core) / (core_share * size))
     if len(core):
-        yield from _split(points, core, context, min(parts, len(core)), size)
+        yield from _split(
+            np.ascontiguousarray(points.T), core, context, min(parts, len(core)), size
+        )
 
 
 def _split(
     points: np.ndarray, core: np.ndarray, context: np.ndarray, parts: int, size: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    axes = points[core].T.copy()
+    """`points` has a row for each axis."""
+    axes = points.take(core, axis=1)
     low, high = axes.min(1), axes.max(1)
     # A border of the same width holds more points around a larger core.
     room = size - len(core) if parts == 1 else int(size * math.sqrt(parts))
     if len(context) > room:
-        outside = np.maximum(np.maximum(low - points[context], points[context] - high), 0)
-        context = context[np.argpartition(np.einsum("ij,ij->i", outside, outside), room)[:room]]
+        around = points.take(context, axis=1)
+        outside = np.maximum(np.maximum(low[:, None] - around, around - high[:, None]), 0)
+        context = context[np.argpartition(np.square(outside).sum(0), room)[:room]]
     if parts == 1:
         yield core, context
         return

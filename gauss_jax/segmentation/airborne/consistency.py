@@ -1,0 +1,158 @@
+"""The network labels each point on its own. These rules ask what a whole patch of them can be."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from gauss_jax.segmentation import asprs
+from gauss_jax.segmentation.tiling.grid import Grid
+from gauss_jax.segmentation.tiling.surfaces import raster_edges
+
+PIXEL = 1.0  # Metres, as are all lengths here.
+TERRAIN_FIRST = 64  # Above every code.
+BY_RULE = 0.5  # The confidence of a label that overrules the network's.
+# A mound: ground that is cut off by a steeper rise than this, from lower ground on most sides.
+STEP, STEEPEST, LONGEST_RUN = 0.3, 0.4, 5
+MOUND_AREA, MOUND_DROPS, SURE = 60, 0.8, 0.8
+# A lake: level, mostly called water, and below its banks.
+LEAST_SEED, MOST_SEEDS, LEAST_WATER = 30, 40, {True: 0.3, False: 0.5}
+LEVEL, LEAST_BANK, BANK_WIDTH = 0.08, 0.2, 8
+PATCHY = 0.5  # Of the usual returns. Water mirrors pulses away, which is evidence of its own.
+SWELL_WIDTH, STEEPEST_WATER, SLOPE_PER_WAVE = 15, 0.004, 0.08
+
+
+class Cells(NamedTuple):
+    """Of a region, in any order. The rules change `labels` in place."""
+
+    points: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+
+
+class Patches:
+    """Gathers the labels of a region's points by cell, and applies the rules to those."""
+
+    def __init__(self, grid: Grid) -> None:
+        count = len(grid.keys)
+        self._cells = Cells(grid.points, np.zeros(count, np.int8), np.zeros(count, np.float32))
+        self._terrain_points: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(
+        self,
+        records: np.ndarray,
+        cells: np.ndarray,
+        labels: np.ndarray,
+        confidence: np.ndarray,
+        keeps_ground: bool,
+    ) -> None:
+        """A cell has the code of its terrain, or else its highest, whatever the points' order."""
+        is_terrain = np.isin(labels, asprs.TERRAIN)
+        np.maximum.at(
+            self._cells.labels, cells, (labels + TERRAIN_FIRST * is_terrain).astype(np.int8)
+        )
+        np.maximum.at(self._cells.confidence, cells, (confidence * is_terrain).astype(np.float32))
+        is_free = is_terrain & ~(keeps_ground & (records["label"] == asprs.GROUND))
+        self._terrain_points.append((records["index"][is_free], cells[is_free].astype(np.int32)))
+
+    def apply_rules(self, labels: np.ndarray, confidence: np.ndarray) -> None:
+        """To the whole cloud's labels, in place."""
+        cells = self._cells._replace(labels=self._cells.labels % TERRAIN_FIRST)
+        remove_mounds(cells)
+        settle_water(cells)
+        for rows, own in self._terrain_points:
+            is_changed = cells.labels[own] != labels[rows]
+            labels[rows[is_changed]], confidence[rows[is_changed]] = (
+                cells.labels[own[is_changed]],
+                BY_RULE,
+            )
+
+
+class _Terrain:
+    """The mean height of the terrain in each pixel, or in the nearest that has any."""
+
+    def __init__(self, cells: Cells) -> None:
+        xy = (cells.points[:, :2] // PIXEL).astype(int)
+        self.shape = tuple(xy.max(0) + 1)
+        self.pixels = xy[:, 0] * self.shape[1] + xy[:, 1]
+        self.is_terrain = np.isin(cells.labels, asprs.TERRAIN)
+        self.counts = self.total(self.is_terrain)
+        means = self.total(self.is_terrain * cells.points[:, 2]) / self.counts.clip(1)
+        self.gaps, self.sources = ndimage.distance_transform_edt(
+            self.counts == 0, return_indices=True
+        )
+        self.z = means[tuple(self.sources)]
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.pixels, values, np.prod(self.shape)).reshape(self.shape)
+
+
+def remove_mounds(cells: Cells) -> None:
+    """A few roof or crown points that pass for ground would raise a mound in the terrain."""
+    terrain = _Terrain(cells)
+    if not terrain.is_terrain.any():
+        return
+    edges = raster_edges(terrain.z, terrain.sources, np.ones(terrain.shape, bool))
+    steepest = STEP + STEEPEST * PIXEL * edges.runs.clip(1, LONGEST_RUN)
+    surface, owners, falls = edges.surfaces(np.abs(edges.drops) < steepest)
+    count, own = surface.max() + 1, surface[terrain.pixels]
+    border = np.bincount(owners, minlength=count).clip(1)
+    points = np.bincount(own, terrain.is_terrain, count).clip(1)
+    is_mound = np.bincount(owners, falls > 0, count) / border > MOUND_DROPS
+    is_mound &= np.bincount(surface, terrain.counts.ravel() > 0) * PIXEL**2 < MOUND_AREA
+    is_mound &= np.bincount(own, terrain.is_terrain * cells.confidence, count) / points < SURE
+
+    built, grown = (
+        ndimage.uniform_filter(terrain.total(np.isin(cells.labels, codes)), 7).ravel()[
+            terrain.pixels
+        ]
+        for codes in (asprs.BUILDING, asprs.VEGETATION)
+    )
+    plants = asprs.vegetation_class(np.bincount(owners, falls, count) / border)[own]
+    rows = terrain.is_terrain & is_mound[own]
+    cells.labels[rows] = np.where(built > grown, asprs.BUILDING, plants)[rows]
+
+
+def settle_water(cells: Cells) -> None:
+    """Calm water and a level field look alike from near, but only water lies below its banks."""
+    is_water = cells.labels == asprs.WATER
+    if not is_water.any():
+        return
+    terrain = _Terrain(cells)
+    shares = (terrain.total(is_water) / terrain.counts.clip(1))[tuple(terrain.sources)]
+    is_seen, is_built = terrain.counts > 0, terrain.total(cells.labels == asprs.BUILDING) > 0
+    seeds = ndimage.label((shares > 0.5) & (terrain.gaps < BANK_WIDTH))[0]
+    sizes = np.bincount(seeds[is_seen], minlength=seeds.max() + 1)[1:]
+    returns = terrain.total(cells.labels > 0)
+    # Roofs and open ground have about a cell of the grid for each pulse; crowns have more.
+    dry = ndimage.uniform_filter(returns, 7)[is_seen & (seeds == 0)]
+    usual_returns = np.quantile(dry, 0.25) if len(dry) else 0
+    lakes, is_settled = np.zeros((2, *terrain.shape), bool)
+    for number in np.argsort(-sizes)[: min(MOST_SEEDS, np.sum(sizes >= LEAST_SEED))]:
+        seed = (seeds == number + 1) & is_seen
+        is_patchy = bool(returns[seeds == number + 1].mean() < PATCHY * usual_returns)
+        if is_settled[seed].mean() > 0.5 or not (is_patchy or _is_level(terrain.z, seed)):
+            continue
+        level = np.median(terrain.z[seed])
+        waves = 3 * np.median(np.abs(terrain.z[seed] - level))
+        pools = ndimage.label(np.abs(terrain.z - level) <= LEVEL + waves)[0]
+        pool = np.isin(pools, pools[seed]) & (pools > 0) | (seeds == number + 1)
+        is_settled |= pool
+        shore = ndimage.maximum_filter(pool & is_seen, 2 * BANK_WIDTH + 1)
+        banks = terrain.z[shore & is_seen & ~pool] - level
+        has_banks = np.sum(banks > LEAST_BANK) > max(len(banks), np.sum(shore & is_built)) / 3
+        is_open = not (len(banks) > 0.02 * seed.sum() or (shore & is_built).any())  # The open sea.
+        if shares[pool & is_seen].mean() > LEAST_WATER[is_patchy] and (has_banks or is_open):
+            lakes |= pool
+    found = np.where(lakes.ravel()[terrain.pixels], asprs.WATER, asprs.GROUND)
+    cells.labels[terrain.is_terrain] = found[terrain.is_terrain]
+
+
+def _is_level(z: np.ndarray, seed: np.ndarray) -> bool:
+    """With the waves smoothed away. The higher they are, the more of a swell is allowed."""
+    (box,) = ndimage.find_objects(seed.astype(np.int8))
+    z, seed = np.pad(z[box], 1, "edge"), np.pad(seed[box], 1)
+    sums, weights = (ndimage.uniform_filter(1.0 * part, SWELL_WIDTH) for part in (z * seed, seed))
+    smooth = sums / weights.clip(1e-9)
+    slope = np.median(np.hypot(*np.gradient(smooth, PIXEL))[seed])
+    return bool(slope < STEEPEST_WATER + SLOPE_PER_WAVE * np.median(np.abs(z - smooth)[seed]))

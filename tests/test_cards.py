@@ -1,0 +1,58 @@
+"""The shipped models are what their cards and configs say. Figures are read from the cards."""
+
+import re
+
+import pytest
+
+import gauss_jax
+from gauss_jax.matching.evaluation.protocol import Benchmark
+from gauss_jax.matching.evaluation.report import MODEL, score
+from gauss_jax.training.config import conflicts
+from gauss_jax.training.runs import open_run
+from tests.helpers import ROOT
+
+SLACK = 0.1
+
+
+def stated(model, row):
+    """The first figure of the card's row that starts so."""
+    card = (ROOT / f"docs/model-{model}.md").read_text()
+    found = re.search(rf"^\| {re.escape(row)}[^|]*\| \**([\d.]+)(%?)", card, re.MULTILINE)
+    return float(found[1]) / (100 if found[2] else 1)
+
+
+@pytest.mark.parametrize("name", ["human", "aerial"])
+def test_a_config_has_the_settings_of_each_shipped_model(name):
+    run, config = open_run(name), gauss_jax.load_config(f"{name}.shipped")
+    assert conflicts(run.config, config, gauss_jax.load(name).config) == []
+    assert run.step == config.train.steps
+
+
+@pytest.mark.parametrize(
+    ("folder", "row"),
+    [("faust1k", "FAUST1k"), ("faust_remeshed", "FAUST remeshed, with"), ("shrec19", "12 shapes")],
+)
+def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
+    benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), None)
+    found = score(gauss_jax.load("human"), benchmark, benchmark.conditions(True)[0])
+    assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
+
+
+def aerial_report(real_data, folder, out):
+    record = gauss_jax.evaluate("aerial", str(real_data / "segmentation" / folder), out).data
+    return record["headline"], {row["cloud"]: row for row in record["clouds"]}
+
+
+def test_the_ground_filter_is_as_good_as_its_card(real_data, tmp_path):
+    headline, _ = aerial_report(real_data, "aerial_test/isprs", tmp_path)
+    assert headline["ground error"] < (1 + SLACK) * stated("aerial", "ISPRS filter test, mean")
+
+
+def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
+    headline, tiles = aerial_report(real_data, "aerial_test", tmp_path)
+    assert headline["terrain error"] < (1 + SLACK) * stated("aerial", "Terrain error, mean")
+    buildings = [row["IoU"]["building"] for row in tiles.values() if row["IoU"]["building"]]
+    assert sum(buildings) / 4 > (1 - SLACK) * stated("aerial", "Building IoU")
+    assert tiles["us_wires"]["IoU"]["wire"] > (1 - SLACK) * stated("aerial", "Wire IoU")
+    for name, row in aerial_report(real_data, "aerial/val", tmp_path)[1].items():
+        assert row["3-class mIoU"] > (1 - SLACK) * stated("aerial", f"Three-class mIoU, `{name}`")
