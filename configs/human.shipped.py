@@ -1,6 +1,6 @@
-"""The last of the three runs that made the shipped matcher; docs/model-human.md has all three.
+"""The settings of the shipped matcher. docs/model-human.md describes the warm-up before it.
 
-python train.py --config=configs/human.shipped.py --config.train.init_from=SECOND_RUN
+python train.py --config=configs/human.shipped.py --config.train.init_from=WARM_UP
 
 It is meant for a GPU. On FAUST1k the result scores 0.0066.
 """
