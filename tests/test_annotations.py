@@ -35,6 +35,7 @@ def file(tmp_path):
         ("label\nv0\nv1\nv2\n\n", ["v0", "v1", "v2", ""]),
         ("\ufeffweight\r\n1\r\n\r\n3\r\n4\r\n\r\n", ["1", "", "3", "4"]),
         ("\narm\narm\nleg", ["", "arm", "arm", "leg"]),
+        ("background\npart1\npart2\npart2\n", ["background", "part1", "part2", "part2"]),
         ("NA\n2\n3\n4\n", ["NA", "2", "3", "4"]),
         ("limb\narm\narm\nleg\nleg\n", ["arm", "arm", "leg", "leg"]),
     ],
@@ -44,7 +45,14 @@ def test_line_i_belongs_to_point_i(text, expected, file):
 
 
 @pytest.mark.parametrize(
-    "text", ["1\n2\n3\n4\n5\n", "label\n1\n2\n3\n", "head\narm\narm\nleg\n\n", "1\n2\n"]
+    "text",
+    [
+        "1\n2\n3\n4\n5\n",
+        "label\n1\n2\n3\n",
+        "head\narm\narm\nleg\n\n",
+        "1\n2\n",
+        '0\n1\n2\n3\n""\n',
+    ],
 )
 def test_values_that_could_be_a_row_off_are_refused(text, file):
     with pytest.raises(GaussJaxError, match=r"rows|header"):
@@ -85,7 +93,15 @@ def test_landmarks_keep_their_names_as_text(text, file, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["name,index\nnose,NA\nhead,1\n", "nose,\nhead,1\n", "NA\n1\n", "1 2\n3 0\n", "1\n4\n"]
+    "text",
+    [
+        "name,index\nnose,NA\nhead,1\n",
+        "nose,\nhead,1\n",
+        "NA\n1\n",
+        "1 2\n3 0\n",
+        "1\n4\n",
+        "index,vert\n0,3\n1,2\n",
+    ],
 )
 def test_doubtful_landmarks_are_refused(text, file):
     with pytest.raises(GaussJaxError, match=r"in.csv"):

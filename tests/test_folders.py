@@ -124,6 +124,31 @@ def test_only_tiles_of_one_survey_adjoin():
     dates = [(f"{year}/{x}", x, "") for year in (2019, 2023) for x in (100, 200)]
     assert adjoining(*dates) == [[1], [0], [3], [2]]
     assert adjoining(("a", 0, ""), ("b", 0, ""), ("c", 100, "")) == [[], [], []]
+    box = np.array([[0, 0, 0], [100, 100, 9]])
+    offset = [Tile(str(k), Path(), Path(), 1, box + np.array([k, k, 0])) for k in (0, 50)]
+    assert neighbours(offset) == [[], []]
+
+
+def test_one_crs_has_one_name_as_wkt_and_as_geokeys(tmp_path):
+    for point_format in (1, 6):
+        write(tmp_path / "a.las", landscape()[0], point_format=point_format)
+        assert plan.read_tile("a", tmp_path / "a.las", Path(), None).crs == "EPSG:2154"
+
+
+def test_a_corrupt_scale_costs_only_its_tile(tmp_path, stored_runs):
+    write_survey(source := tmp_path / "in")
+    with (source / "1.laz").open("r+b") as file:
+        file.seek(131)
+        file.write(np.float64(1e5).tobytes())
+    (source / "notes").mkdir()
+    (source / "notes/README.txt").write_text("Flown in May.")
+    with pytest.raises(SystemExit, match="1"):
+        command("segment", source, "--out", tmp_path / "out", "--model", stored_runs / "stpc")
+    assert [row["status"] for row in report(tmp_path / "out").values()] == [
+        "done",
+        "failed",
+        "done",
+    ]
 
 
 def test_bad_tiles_cost_only_themselves_and_only_what_is_outdated_is_redone(
@@ -276,6 +301,8 @@ def test_score_compares_files_in_any_order_and_merges_codes(tmp_path, capsys):
 
     np.savetxt(tmp_path / "bare.labels", np.where(true == 2, 2, 1), "%d")
     assert "3-class mIoU" not in scored("true/a.laz", "bare.labels")["headline"]
+    write(tmp_path / "partly.laz", xyz, np.where(np.arange(len(true)) % 2, true, 0))
+    assert scored("true/a.laz", "partly.laz")["headline"]["ground error"] == 0
     write(tmp_path / "moved.laz", xyz + 1, true)
     assert "in any order" in refusal(
         capsys, "score", tmp_path / "moved.laz", tmp_path / "true/a.laz", "--out", tmp_path / "out"

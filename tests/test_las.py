@@ -128,7 +128,7 @@ def test_a_short_count_is_refused_with_or_without_compression(tmp_path):
         data = path.read_bytes()
         path.write_bytes(data[:107] + struct.pack("<I", 150) + data[111:])
         with pytest.raises(GaussJaxError, match="counts 150 points, but it holds another number"):
-            file_units(path)
+            next(read_points(path))
 
 
 def test_laz_that_the_library_would_panic_on_is_refused(tmp_path):

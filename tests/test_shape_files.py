@@ -64,6 +64,10 @@ TABLES = {
     + rows("{2},{1},{0},").replace(",\n", ",a\n", 2),
     "commented.xyz": "# columns: z y x\n" + rows("{2} {1} {0} # point {i}"),
     "survey.csv": "id,easting,northing,height\n" + rows("1{i}7,{},{},{}"),
+    "hashed.csv": "id,x,y,z\n" + rows("#{i},{},{},{}"),
+    "suffixed.csv": "z_m,y_m,x_m\n" + rows("{2},{1},{0},"),
+    "ordered.csv": "Exported 2024-05-01 12:30:00\n% column order: z y x\n" + rows("{2},{1},{0}"),
+    "described.txt": rows("{} {} {} TOP OF BANK").replace("OF BANK", '12" OAK x', 2),
     "quoted.csv": rows('"{}";"{}";"{}"').replace(".", ",").replace(";", ","),
 }
 
@@ -123,6 +127,29 @@ def test_a_headers_units_are_used(tmp_path):
     )
 
 
+@pytest.mark.parametrize("row", ["#####,2.5,3.5", "#NV,2.5,3.5", "12.5,,", "NA,,"])
+def test_a_damaged_row_is_no_comment_or_title(row, tmp_path):
+    for parts in ([row, rows("{},{},{}")], [rows("{},{},{}"), row]):
+        (tmp_path / "a.csv").write_text("\n".join(parts))
+        with pytest.raises(GaussJaxError, match="not a whole row"):
+            read_arrays(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("corner", [(0, 0, 0), (5e5, 4e6, 100)])
+def test_a_time_or_an_id_is_never_x(corner, tmp_path):
+    rng = np.random.default_rng(0)
+    xyz, times = corner + rng.uniform(0, (90, 90, 9), (99, 3)), rng.uniform(0, 60, (99, 1))
+    ids = np.arange(99)[:, None]
+    for columns in ([times, xyz], [ids, times, xyz], [times + 3e5, xyz[:, :2], xyz[:, 2:].round()]):
+        np.savetxt(tmp_path / "a.txt", np.hstack(columns), "%.3f")
+        np.save(tmp_path / "a.npy", np.hstack(columns))
+        for name in ("a.txt", "a.npy"):
+            with pytest.raises(GaussJaxError, match="an id or a time"):
+                read_shape(tmp_path / name)
+    np.savetxt(tmp_path / "a.txt", np.hstack([xyz, times / 60]))
+    np.testing.assert_array_equal(read_shape(tmp_path / "a.txt").vertices, xyz)
+
+
 def test_arrays_give_the_right_count_or_a_refusal(tmp_path):
     points = np.random.default_rng(0).normal(0, (9, 9, 1, 0.1, 5), (3200, 5)).astype("f4")
     np.save(tmp_path / "a.npy", points[:, :4].T)
@@ -180,6 +207,8 @@ def test_glb_primitives_come_in_order_with_their_true_positions(tmp_path):
         [7, 8, 9],
     ]
     assert read().faces.tolist() == [[0, 1, 2], [3, 4, 5]]
+    gltf["nodes"][0]["skin"] = 0
+    assert read().vertices[0].tolist() == [1, 0, 0]
     gltf["extensionsRequired"] = ["KHR_draco_mesh_compression"]
     with pytest.raises(GaussJaxError, match="draco"):
         read()

@@ -1,6 +1,6 @@
 """What a command hands to the runner."""
 
-import logging
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from gauss_jax.errors import GaussJaxError, first_line
 from gauss_jax.interrupts import stop_if_interrupted
-from gauss_jax.io.shapes import shape_files
-
-log = logging.getLogger(__name__)
+from gauss_jax.io.output import is_ours
+from gauss_jax.io.shapes import UNREAD_SUFFIXES, files_in, without_notes
 
 JOURNAL = ".gauss-jax-jobs"
 
@@ -65,9 +64,14 @@ def file_state(path: str | os.PathLike[str]) -> list[int]:
 
 def find_inputs(folder: Path, suffixes: Collection[str], out: Path) -> list[list[Path]]:
     """The files of the folder and of each subfolder, but for hidden ones and those of results."""
-    found = [shape_files(folder, suffixes)]
-    for child in sorted(folder.iterdir()):
-        if child.is_dir() and not child.is_symlink() and not child.name.startswith("."):
-            is_results = child.resolve() == out.resolve() or (child / JOURNAL).exists()
-            found += [] if is_results else find_inputs(child, suffixes, out)
-    return [files for files in found if files]
+
+    def search(place: Path) -> Iterator[Path]:
+        yield from files_in(place, (*suffixes, *UNREAD_SUFFIXES))
+        for child in sorted(place.iterdir()):
+            is_folder = child.is_dir() and not child.is_symlink() and not child.name.startswith(".")
+            if is_folder and not (child.resolve() == out.resolve() or (child / JOURNAL).exists()):
+                yield from search(child)
+
+    is_shared = folder.resolve() == out.resolve()
+    files = without_notes(folder, [p for p in search(folder) if not (is_shared and is_ours(p))])
+    return [list(own) for _, own in itertools.groupby(files, lambda path: path.parent)]

@@ -9,15 +9,16 @@ import numpy as np
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import ASSUMED_METRES, Units
-from gauss_jax.io.tables import Header, Table, find_header, open_table
+from gauss_jax.io.headers import Header, find_header, plain_name
+from gauss_jax.io.tables import Table, open_table
 
 # For each axis, its names from the surest down.
 AXIS_NAMES = (
-    ("x", r"(pos|position|coord|point)\W?_?x|x\W?_?(pos|coord|m)|points[:_]0", "east(ing)?|e"),
-    ("y", r"(pos|position|coord|point)\W?_?y|y\W?_?(pos|coord|m)|points[:_]1", "north(ing)?|n"),
+    ("x", r"(pos|position|coord|point)\W?_?x|x\W?_?(pos|coord)|points[:_]0", "east(ing)?|e"),
+    ("y", r"(pos|position|coord|point)\W?_?y|y\W?_?(pos|coord)|points[:_]1", "north(ing)?|n"),
     (
         "z",
-        r"(pos|position|coord|point)\W?_?z|z\W?_?(pos|coord|m)|points[:_]2",
+        r"(pos|position|coord|point)\W?_?z|z\W?_?(pos|coord)|points[:_]2",
         "height|elev(ation)?|alt(itude)?|h",
     ),
 )
@@ -25,6 +26,7 @@ OTHER_NAMES = r"id|index|(gps\W?_?)?time|intensity|lon(gitude)?|lat(itude)?"
 KNOWN_NAMES = re.compile("|".join([*(name for names in AXIS_NAMES for name in names), OTHER_NAMES]))
 COLOUR_NAMES = (("r", "g", "b"), ("red", "green", "blue"))
 UNIT_NAMES = {"feet": "ft", "foot": "ft", "usft": "us-ft", "metre": "m", "meter": "m"}
+HIGHEST = 30_000  # No height on land is larger, in metres or feet.
 LEAST_RISING = 20  # So many rows do not rise by chance.
 
 
@@ -50,6 +52,7 @@ class PointTable(NamedTuple):
         if not any(stated):
             return ASSUMED_METRES
         names = [UNIT_NAMES.get(unit.removesuffix("s"), unit) for unit in stated]
+        names = ["m"] * 3 if {*names} == {"m", ""} else names
         if not {*names} <= {*METRES_PER_UNIT}:
             raise GaussJaxError(
                 f"{self.table.path}: its header has x, y and z in {stated}; give --units"
@@ -61,7 +64,7 @@ class PointTable(NamedTuple):
 def open_points(path: Path, columns: str | None) -> PointTable:
     """`columns` is X,Y,Z: three names, or three numbers from 1."""
     table = open_table(path, 3)
-    header = find_header(table, KNOWN_NAMES)
+    header = find_header(table, KNOWN_NAMES, allow_misfit=bool(columns))
     xyz = _given(table, header, columns) if columns else coordinate_columns(table, header)
     return PointTable(table, header, xyz)
 
@@ -71,7 +74,7 @@ def _given(table: Table, header: Header, columns: str) -> list[int]:
     known = numbers | {
         name: column for column, name in enumerate(header.names) if not name.isdigit()
     }
-    found = [known.get(name.strip().lower(), -1) for name in columns.split(",")]
+    found = [known.get(plain_name(name), -1) for name in columns.split(",")]
     if len(found) != 3 or len({*found} - {-1}) != 3:
         raise _unsure(table, header, f"--columns {columns} does not name three of its columns")
     return found
@@ -96,8 +99,12 @@ def coordinate_columns(table: Table, header: Header) -> list[int]:
         return numeric
     first, *rest = values.values()
     if len(numeric) > 3 and _counts(first) and not _is_whole(rest[0]):
-        return numeric[1:4]
-    if len(numeric) <= 3 or _may_be_id_or_time(first, rest):
+        if numeric[-1] < table.width - 1 and table.preview[0][-1]:
+            raise _unsure(table, header, "it may be a surveyor's PNEZD or PENZD file")
+        numeric, (first, *rest) = numeric[1:], rest
+        if len(numeric) == 3:
+            return numeric
+    if len(numeric) <= 3 or _may_be_id_or_time(first, rest) or _is_out_of_scale(first, rest):
         raise _unsure(table, header, "its first column may be an id or a time")
     return numeric[:3]
 
@@ -111,14 +118,37 @@ def _counts(values: np.ndarray) -> bool:
 
 
 def _may_be_id_or_time(first: np.ndarray, rest: list[np.ndarray]) -> bool:
-    if len(rest) == 5:  # x y z, then colours or a normal. Neither leaves room for a fourth axis.
-        is_colour = all(_is_whole(v) and 0 <= v.min() <= v.max() <= 255 for v in rest[2:])
-        if is_colour or all(np.abs(values).max() <= 1.001 for values in rest[2:]):
+    if len(rest) in (5, 8):  # Colours, a normal or both leave no room for a fourth axis.
+        is_colour = all(_is_whole(v) and 0 <= v.min() <= v.max() <= 255 for v in rest[2:5])
+        if is_colour or all(np.abs(values).max() <= 1.001 for values in rest[2:5]):
             return False
     if _is_whole(first):
         return len(np.unique(first)) == len(first) or not (_is_whole(rest[0]) or _is_whole(rest[1]))
     is_rising = len(first) >= LEAST_RISING and bool((np.diff(first) >= 0).all())
     return is_rising and not _is_whole(rest[2])
+
+
+def _is_out_of_scale(first: np.ndarray, rest: list[np.ndarray]) -> bool:
+    """Whether the next three columns look more like x, y and z than the first three do."""
+    sizes, spans = (
+        [float(measure(v)) for v in (first, *rest[:3])]
+        for measure in (lambda v: np.abs(v).max(), np.ptp)
+    )
+    if sizes[2] > HIGHEST > sizes[3] or sizes[0] > max(HIGHEST, 100 * sizes[1]):
+        return True
+    may_be_height = not _is_whole(rest[2]) and sizes[3] > 1.001
+    return may_be_height and spans[2] > max(spans[1] / 2, 2 * spans[3])
+
+
+def array_coordinates(rows: np.ndarray, name: object) -> np.ndarray:
+    """The first three columns, unless they may start with an id or a time."""
+    if rows.shape[1] > 3 and len(rows):
+        first, *rest = np.nan_to_num(rows[:: 1 + len(rows) // 1000].T.astype(float))
+        if _counts(rows[:LEAST_RISING, 0]) or _is_out_of_scale(first, rest):
+            raise GaussJaxError(
+                f"{name}: its first column may be an id or a time; save x, y and z alone"
+            )
+    return rows[:, :3]
 
 
 def _unsure(table: Table, header: Header, cause: str) -> GaussJaxError:

@@ -68,7 +68,7 @@ def _placed(
         rotation = Rotation.from_quat(node.get("rotation", (0, 0, 0, 1))).as_matrix()
         own[:3, :3], own[:3, 3] = rotation * node.get("scale", 1), node.get("translation", 0)
         matrix = parent @ (np.reshape(node["matrix"], (4, 4)).T if "matrix" in node else own)
-        yield node, matrix
+        yield node, np.eye(4) if "skin" in node else matrix  # Only its joints move a skinned mesh.
         yield from _placed(gltf, node.get("children", []), matrix, seen)
 
 

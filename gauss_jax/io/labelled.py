@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyElement
+from plyfile import PlyElement, PlyListProperty
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import tables
@@ -102,6 +102,12 @@ def _write_ply(
     columns: dict[str, np.ndarray] = {label_property(vertices) or "label": labels.astype(np.int32)}
     columns |= {name: values.astype(np.float32) for name, values in extra.items()}
     kept = {name: vertices[name] for name in vertices.dtype.names} | columns
-    labelled = PlyElement.describe(records(kept), "vertex")
+    lists = [p for p in data["vertex"].properties if isinstance(p, PlyListProperty)]
+    lengths, values = (
+        {p.name: getattr(p, kind) for p in lists} for kind in ("len_dtype", "val_dtype")
+    )
+    labelled = PlyElement.describe(
+        records(kept), "vertex", lengths, values, data["vertex"].comments
+    )
     data.elements = [labelled if element.name == "vertex" else element for element in data.elements]
     write_changed_ply(data, source, target)

@@ -17,7 +17,7 @@ from gauss_jax.io.cloud import (
     given_units,
     in_chunks,
 )
-from gauss_jax.io.columns import open_points
+from gauss_jax.io.columns import array_coordinates, open_points
 from gauss_jax.io.shapes import as_rows, check_file
 
 LAS_SUFFIXES = (".las", ".laz")
@@ -98,7 +98,7 @@ def _read_velodyne(path: Path) -> Iterator[Points]:
             np.ptp(np.quantile(np.nan_to_num(rows), (0.2, 0.5, 0.8), axis=0), axis=1).max()
         )
 
-    width = max((3, 5, 6, 7), key=contrast) if len(floats) > 1000 else 4
+    width = max((3, 5, 6, 7, 8), key=contrast) if len(floats) > 1000 else 4
     if width != 4 and contrast(width) > 2 * contrast(4) + np.nanstd(floats[:10_000]) / 4:
         raise GaussJaxError(
             f"{path}: seems to have {width} numbers to a point, where a Velodyne scan has 4; "
@@ -110,7 +110,7 @@ def _read_velodyne(path: Path) -> Iterator[Points]:
 
 
 def _read_array(path: Path) -> Iterator[Points]:
-    return in_chunks(Points(as_rows(np.load(path, mmap_mode="r"), path)[:, :3]))
+    return in_chunks(Points(array_coordinates(as_rows(np.load(path, mmap_mode="r"), path), path)))
 
 
 def _read_text(path: Path, columns: str | None) -> Iterator[Points]:

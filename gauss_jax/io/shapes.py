@@ -11,7 +11,7 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.io import ply, tables
-from gauss_jax.io.columns import open_points
+from gauss_jax.io.columns import array_coordinates, open_points
 from gauss_jax.io.glb import read_glb
 from gauss_jax.io.text_meshes import Arrays, read_obj, read_off
 
@@ -125,7 +125,7 @@ def as_rows(array: np.ndarray, name: object) -> np.ndarray:
 def read_shape(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
     vertices, faces = read_arrays(Path(path), columns)
     if vertices.ndim == 2:  # Further columns are normals or colours.
-        vertices = as_rows(vertices, path)[:, :3]
+        vertices = array_coordinates(as_rows(vertices, path), path)
     return checked_shape(vertices, None if faces is None else as_rows(faces, path), path)
 
 
@@ -138,11 +138,15 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
     )
 
 
-def shape_files(folder: Path, suffixes: Collection[str] = SHAPE_SUFFIXES) -> list[Path]:
-    """A `.txt` or `.csv` beside other shape files is taken for notes or labels, and left out."""
-    files = files_in(folder, suffixes)
+def shape_files(folder: Path) -> list[Path]:
+    return without_notes(folder, files_in(folder, (*SHAPE_SUFFIXES, *UNREAD_SUFFIXES)))
+
+
+def without_notes(folder: Path, found: list[Path]) -> list[Path]:
+    """A `.txt` or `.csv` among other shape files is taken for notes or labels, and left out."""
+    files = [path for path in found if path.suffix.lower() not in UNREAD_SUFFIXES]
     chosen = [path for path in files if path.suffix.lower() not in (".txt", ".csv")] or files
-    if left := sorted({*files, *files_in(folder, UNREAD_SUFFIXES)} - {*chosen}):
+    if left := sorted({*found} - {*chosen}):
         names = ", ".join(path.name for path in left[:5]) + ", …" * (len(left) > 5)
         log.warning(
             "%s: %d files are left out (%s); give such a file on its own.", folder, len(left), names

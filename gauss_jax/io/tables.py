@@ -15,15 +15,10 @@ from gauss_jax.io.cloud import CHUNK_ROWS
 SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc")
 PREVIEW_LINES, LONGEST_LINE = 500, 100_000
 SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of white space.
-COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")  # But not a spreadsheet's #N/A or #DIV/0!.
+# But not an id such as #6, or a spreadsheet's #N/A, #NV, #DIV/0! or ##### in place of a number.
+COMMENT = re.compile(r"\s*(//|%|#(?!\d|N/A|NV\b|[A-Z/0]+[!?]|##+[\s,;|]+-?\d))")
 REMARK = re.compile(r"\s+#\s.*")  # A comment at the end of a row.
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-# What stands where a number should: a missing value, or a number that is damaged.
-FAILED_NUMBER = re.compile(r"[+-]?(nan?|n/a|null|none|inf\w*|\?)|#.*|\W*\d[\d\W]*", re.IGNORECASE)
-UNIT = re.compile(r"\s*[(\[](.*?)[)\]]")
-UNIT_ROW_CELL = re.compile(
-    r"\W*(|[cmk]?m|f(ee|oo)?t|us-?ft|met(re|er)s?|s|deg|db|units?)\W*", re.IGNORECASE
-)
 
 
 class Table(NamedTuple):
@@ -69,7 +64,7 @@ def _cells(line: str, separator: str | None) -> list[str]:
     ]
 
 
-def _count(pattern: re.Pattern[str], cells: list[str]) -> int:
+def count_matches(pattern: re.Pattern[str], cells: list[str]) -> int:
     return sum(bool(pattern.fullmatch(cell)) for cell in cells)
 
 
@@ -80,10 +75,12 @@ def open_table(path: Path, least_numbers: int) -> Table:
     plain = [(number, line) for number, line in lines if not COMMENT.match(line)]
     separator = max(
         (mark for mark in SEPARATORS if mark is None or any(mark in line for _, line in plain)),
-        key=lambda mark: sum(_count(NUMBER, _cells(line, mark)) for _, line in plain[-40:]),
+        key=lambda mark: sum(count_matches(NUMBER, _cells(line, mark)) for _, line in plain[-40:]),
     )
     rows = [(number, _cells(line, separator)) for number, line in plain]
-    rows = list(itertools.dropwhile(lambda row: _count(NUMBER, row[1]) < least_numbers, rows))
+    rows = list(
+        itertools.dropwhile(lambda row: count_matches(NUMBER, row[1]) < least_numbers, rows)
+    )
     if not rows:
         cause = "has no row of numbers near its start" if lines else "is empty"
         raise GaussJaxError(
@@ -124,65 +121,7 @@ def _has_decimal_commas(path: Path, rows: list[list[str]], separator: str | None
     return bool(commas)
 
 
-class Header(NamedTuple):
-    names: list[str]  # In lower case; empty if there is no header.
-    units: list[str]  # Empty for a column that states none.
-    declared_rows: int | None  # From a count line, as in PTS files.
-
-
-def find_header(table: Table, known: re.Pattern[str], allow_titles: bool = True) -> Header:
-    """Every line above the rows must be the header, a comment, a title, the units or a count."""
-    at, header = _header_line(table, known, allow_titles), Header([], [""] * table.width, None)
-    for number, line in table.above:
-        cells = table.cells(line)
-        is_units = any(cells) and _count(UNIT_ROW_CELL, cells) == len(cells) == table.width
-        if number == at:
-            header = header._replace(names=_names(table, line), units=_units(table, line))
-        elif COMMENT.match(line):
-            continue
-        elif line.strip().isdigit() and table.width > 2:
-            header = header._replace(declared_rows=int(line))
-        elif at and number > at and is_units:
-            header = header._replace(units=[cell.strip("()[] ") for cell in cells])
-        elif _may_be_row(cells) or (number > at if at else not (allow_titles and any(cells))):
-            raise _bad_row(table, number, line)
-    return header
-
-
-def _header_line(table: Table, known: re.Pattern[str], allow_unknown: bool) -> int | None:
-    """Of the lines as wide as the rows: the last with a known name, or else the last of words."""
-    named, unknown = None, None
-    for number, line in table.above:
-        names, is_comment = _names(table, line), COMMENT.match(line)
-        if len(names) == table.width and not _may_be_row(names):
-            if _count(known, names) >= (min(3, table.width) if is_comment else 1):
-                named = number
-            elif allow_unknown and all(names[1:]) and not is_comment:
-                unknown = number
-        elif _count(known, names) >= 3 and not is_comment and not _may_be_row(names):
-            raise GaussJaxError(
-                f"{table.path}: line {number} names {len(names)} columns, but the rows have "
-                f"{table.width}"
-            )
-    return named or unknown
-
-
-def _may_be_row(cells: list[str]) -> bool:
-    """A damaged first row must not pass for a title: every index would shift."""
-    return sum(bool(NUMBER.fullmatch(c) or FAILED_NUMBER.fullmatch(c)) for c in cells) > 1
-
-
-def _names(table: Table, line: str) -> list[str]:
-    line = re.sub(r"^\s*(#|//)+(\s*\w+:)?", "", line)  # As in "# columns: x y z".
-    return [cell.lower() for cell in table.cells(UNIT.sub("", line))]
-
-
-def _units(table: Table, line: str) -> list[str]:
-    cells = table.cells(re.sub(r"\s+(?=[(\[])", "", line.lstrip("#/ ")))[-table.width :]
-    return ["".join(UNIT.findall(cell)) for cell in cells] + [""] * (table.width - len(cells))
-
-
-def _bad_row(table: Table, number: int, line: str) -> GaussJaxError:
+def bad_row(table: Table, number: int, line: str) -> GaussJaxError:
     return GaussJaxError(
         f"{table.path}: line {number} is not a whole row of {table.width} columns, or has a NaN, "
         f"missing or damaged number: {line[:80]!r}"
@@ -201,7 +140,7 @@ def numbered_rows(table: Table) -> Iterator[tuple[int, str]]:
                 empty = empty or (number, line)
                 continue
         if empty:
-            raise _bad_row(table, *empty)
+            raise bad_row(table, *empty)
         yield number, line
 
 
@@ -215,7 +154,7 @@ def read_columns(
             while len(chunk) > 1:
                 half = chunk[: len(chunk) // 2]
                 chunk = half if _parsed(table, half, columns) is None else chunk[len(half) :]
-            raise _bad_row(table, *chunk[0])
+            raise bad_row(table, *chunk[0])
         count += len(values)
         yield values
     if declared_rows not in (None, count):
@@ -223,8 +162,15 @@ def read_columns(
 
 
 def _parsed(table: Table, rows: list[tuple[int, str]], columns: Sequence[int]) -> np.ndarray | None:
-    """None unless each line is one row of the table's width, with finite numbers in `columns`."""
+    """None unless each line is one whole row, with finite numbers in `columns`."""
     lines = [REMARK.sub("", line) if "#" in line else line for _, line in rows]
+    values = _regular(table, lines, columns)
+    values = _with_descriptions(table, lines, columns) if values is None else values
+    is_whole = values is not None and len(values) == len(lines) and np.isfinite(values).all()
+    return values if is_whole else None
+
+
+def _regular(table: Table, lines: list[str], columns: Sequence[int]) -> np.ndarray | None:
     if any(line.count('"') % 2 for line in lines if '"' in line):
         return None
     if table.has_decimal_commas and table.separator != ",":
@@ -236,8 +182,28 @@ def _parsed(table: Table, rows: list[tuple[int, str]], columns: Sequence[int]) -
         found = np.loadtxt(lines, fields, None, table.separator, quotechar='"', ndmin=1)
     except ValueError:
         return None
-    values = np.stack([found[str(column)] for column in columns], axis=1)
-    return values if len(values) == len(lines) and np.isfinite(values).all() else None
+    return np.stack([found[str(column)] for column in columns], axis=1)
+
+
+def _with_descriptions(table: Table, lines: list[str], columns: Sequence[int]) -> np.ndarray | None:
+    """Rows whose numbers may be followed by any words, as in "TOP OF BANK". A further number could
+    be part of a damaged one, so the first of those cells is none."""
+    first, values = table.preview[0], []
+    lead = next(
+        (c for c in range(max(columns), table.width) if not NUMBER.fullmatch(first[c])), table.width
+    )
+    if count_matches(NUMBER, first[lead:]):  # Words between numbers: a shift would go unseen.
+        return None
+    for line in lines:
+        cells, is_open = table.cells(line), line.count('"') % 2 and re.search(r'(^|[\s,;|])"', line)
+        if is_open or len(cells) < lead or count_matches(NUMBER, cells[lead : lead + 1]):
+            return None
+        numbers = [c.replace(",", ".") if table.has_decimal_commas else c for c in cells[:lead]]
+        numbers = [numbers[column] for column in columns if column < lead]
+        if count_matches(NUMBER, numbers) < len(columns) or "," in "".join(numbers):
+            return None
+        values.append(numbers)
+    return np.array(values, float)
 
 
 def as_text(cell: str) -> str:

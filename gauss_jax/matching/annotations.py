@@ -10,7 +10,7 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import nearest, rms_radius
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.io import columns, tables
+from gauss_jax.io import columns, headers, tables
 from gauss_jax.matching.result import Match
 
 FARTHEST_LANDMARK = 0.4  # In RMS radii: 20 cm on a body, which leaves room for joint centres.
@@ -53,8 +53,8 @@ def _header_and_lines(path: Path, lines: list[str], count: int) -> tuple[list[st
         all(LANDMARK_NAMES.fullmatch(cell) for cell in cells if cell)
         or (
             bool(filled)
-            and all("0" in form for form in filled)
-            and not any(map(tables.FAILED_NUMBER.fullmatch, cells))
+            and all("0" in re.split(r'[\s,;"]+', form) for form in filled)
+            and not any(map(headers.FAILED_NUMBER.fullmatch, cells))
         )
     )
     if not (is_value or is_header) and len(lines) > count:
@@ -65,7 +65,7 @@ def _header_and_lines(path: Path, lines: list[str], count: int) -> tuple[list[st
             )
         is_header = True
     header, lines = lines[: int(is_header)], lines[int(is_header) :]
-    while len(lines) > count and not lines[-1].strip(' \t,;"'):
+    while len(lines) > count and not lines[-1].strip():
         lines.pop()
     return header, lines
 
@@ -95,7 +95,7 @@ def read_landmarks(path: Path, a: Shape) -> Landmarks:
     """Points of A, given by 0-based index or by position."""
     with reading(path, "landmarks"):
         table = tables.open_table(path, 1)
-        header = tables.find_header(table, LANDMARK_NAMES, allow_titles=False)
+        header = headers.find_header(table, LANDMARK_NAMES, allow_titles=False)
         chosen = _landmark_columns(table, header)
         numbers = np.concatenate([*tables.read_columns(table, chosen, header.declared_rows)])
         lines = [line for _, line in tables.numbered_rows(table)]
@@ -123,16 +123,21 @@ def read_landmarks(path: Path, a: Shape) -> Landmarks:
     return Landmarks(numbers[:, 0].astype(int), names)
 
 
-def _landmark_columns(table: tables.Table, header: tables.Header) -> list[int]:
+def _landmark_columns(table: tables.Table, header: headers.Header) -> list[int]:
     numeric = [column for column in range(table.width) if table.numbers(column) is not None]
     indices = [column for column, name in enumerate(header.names) if INDEX_NAMES.fullmatch(name)]
-    if named := columns.named_columns(header.names) or (len(indices) == 1 and indices):
+    if named := columns.named_columns(header.names):
         return named
-    if len(numeric) in (1, 3):
+    if len(indices) == 1:
+        found = table.numbers(indices[0])
+        is_counter = found is not None and found[0] in (0, 1) and (np.diff(found) == 1).all()
+        if not is_counter or len(numeric) == 1:
+            return indices
+    elif len(numeric) in (1, 3):
         return numeric
     raise GaussJaxError(
         f"{table.path}: has {len(numeric)} columns of numbers ({' '.join(table.preview[0])}); "
-        "add a header that calls one of them 'index', or three of them x, y and z"
+        "keep the points' indices alone, or call three columns x, y and z"
     )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 OTHER, GROUND, LOW, MEDIUM, HIGH, BUILDING = range(1, 7)
 LOW_NOISE, WATER, WIRE, BRIDGE, HIGH_NOISE = 7, 9, 14, 17, 18
 VEGETATION, NOISE, TERRAIN = (LOW, MEDIUM, HIGH), (LOW_NOISE, HIGH_NOISE), (GROUND, WATER)
+ANY_GROUND = (*TERRAIN, 8, 11)  # With a vendor's key points and road surface.
 NAMES = {
     OTHER: "other",
     GROUND: "ground",

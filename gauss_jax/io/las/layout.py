@@ -162,17 +162,22 @@ class LasFile:
                 raise self._miscounted()
         elif len(table) != -(-self.count // settings.chunk_size()):
             raise self._miscounted()
-        elif (
-            table and max(np.sum(self["legacy_by_return"]), np.sum(self["by_return"])) > self.count
-        ):
-            # The table does not say how full the last chunk is, but its size does.
-            last = np.concatenate([*self.chunks((len(table) - 1) * settings.chunk_size())])
-            if (
-                table[-1][1]
-                > len(lazrs.compress_points(settings, last.tobytes(), False)) + CHUNK_SLACK
-            ):
-                raise self._miscounted()
         return end
+
+    def check_last_chunk(self) -> None:
+        """A LAZ table does not say how full it is, but its size does. That takes time, so counts by
+        return that agree with the header's are believed."""
+        by_return = max(np.sum(self["legacy_by_return"]), np.sum(self["by_return"]))
+        if not (self.laszip and self.count) or 0 < by_return <= self.count:
+            return
+        settings = lazrs.LazVlr(self.laszip)
+        if not settings.uses_variable_size_chunks():
+            with self.path.open("rb") as file:
+                table = self._chunk_table(file, settings)
+            last = np.concatenate([*self.chunks((len(table) - 1) * settings.chunk_size())])
+            expected = len(lazrs.compress_points(settings, last.tobytes(), False))
+            if table[-1][1] > expected + CHUNK_SLACK:
+                raise self._miscounted()
 
     def _chunk_table(self, file: BinaryIO, settings: lazrs.LazVlr) -> list[tuple[int, int]]:
         """Points and bytes of each chunk. The library would allocate for any number of them."""

@@ -12,6 +12,7 @@ NEVER_CLASSIFIED, NOISE = 0, (7, 18)
 
 def read_las(file: LasFile, codes: Collection[int]) -> Iterator[Points]:
     """In the file's own units. `codes` are classes even if LAS reserves them."""
+    file.check_last_chunk()
     reserved = [code for code in NOISE if code not in codes]
     for chunk in map(file.fields, file.chunks()):
         labels, rgb = np.array(chunk["classification"], np.int32), None

@@ -126,6 +126,20 @@ def _require_flat(file: LasFile, is_geographic: bool, is_geocentric: bool) -> No
 def crs_name(file: LasFile) -> str:
     """Equal for files in the same CRS, and empty for one without."""
     if wkt := stated_wkt(file):
-        return wkt
+        return _wkt_name(wkt)
     keys = _geo_keys(file)
+    if (code := keys.get(PROJECTED_CRS)) in EPSG_CODES:
+        return f"EPSG:{code}"
     return repr(sorted(keys.items())) if keys else ""
+
+
+@functools.cache
+def _wkt_name(wkt: str) -> str:
+    from pyproj import exceptions
+
+    try:
+        flat = _parsed(wkt).to_2d()
+        code = ((flat.is_bound and flat.source_crs) or flat).to_epsg()
+    except exceptions.CRSError:
+        code = None
+    return f"EPSG:{code}" if code else wkt

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 EXTRA_BYTES, COPC = (b"LASF_Spec", 4), b"copc"
 DESCRIPTOR = struct.Struct("<2xBB32s156x")  # Of extra bytes: the type, the options and the name.
 UNDOCUMENTED, FLOAT = 0, 9
+FLOAT_TYPES = {FLOAT: "<f4", 10: "<f8"}
 TYPE_SIZES = (1, 1, 2, 2, 4, 4, 8, 8, 4, 8)  # Of types 1 to 10; the next are pairs, then triples.
 EXTERNAL_WAVEFORMS = 1 << 2
 COPY_BYTES = 1 << 24
@@ -80,8 +81,9 @@ def write_las(
                 rows, start = slice(start, start + len(chunk)), start + len(chunk)
                 file.fields(chunk)["classification"] = labels[rows]
                 chunk = np.pad(chunk, ((0, 0), (0, length - chunk.shape[1])))
-                for name, column in columns.items():
-                    chunk[:, column : column + 4] = extra[name][rows, None].astype("<f4").view("u1")
+                for name, (kind, column) in columns.items():
+                    stored = extra[name][rows, None].astype(FLOAT_TYPES[kind]).view("u1")
+                    chunk[:, column : column + stored.shape[1]] = stored
                 write(chunk.ravel().data)
             if compressor:
                 compressor.done()
@@ -103,8 +105,8 @@ def _new_vlr(key: tuple[bytes, int], description: bytes, data: bytes) -> Any:
 
 def _add_dimensions(
     file: LasFile, vlrs: Vlrs, names: Collection[str]
-) -> tuple[int, dict[str, int]]:
-    """Describes them in `vlrs`. Returns the new record length, and where each lies in a record."""
+) -> tuple[int, dict[str, tuple[int, int]]]:
+    """Describes them in `vlrs`. Returns the new record length, and the type and place of each."""
     length, described, known = file["record_length"], file.format.size, {}
     if not names:
         return length, {}
@@ -112,7 +114,7 @@ def _add_dimensions(
     for kind, options, name in DESCRIPTOR.iter_unpack(b"".join(vlrs[index][2] for index in own)):
         known[name.partition(b"\0")[0].decode(errors="replace")] = kind, described
         described += TYPE_SIZES[(kind - 1) % 10] * (1 + (kind - 1) // 10) if kind else options
-    is_taken = any(known[name][0] != FLOAT for name in names if name in known)
+    is_taken = any(known[name][0] not in FLOAT_TYPES for name in names if name in known)
     if (
         is_taken
         or not 0 <= length - described < 256
@@ -128,7 +130,7 @@ def _add_dimensions(
         vlrs[own[-1]] = key, fields, data + added
     else:
         vlrs.append(_new_vlr(EXTRA_BYTES, b"Extra Bytes Record", added))
-    return length, {name: known[name][1] for name in names}
+    return length, {name: known[name] for name in names}
 
 
 def _copy_tail(file: LasFile, out: BinaryIO) -> dict[str, int]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.points import search_tree
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED
 from gauss_jax.io.labelled import LABEL_SUFFIXES, SIDE_FILES, read_labels
 from gauss_jax.io.output import staged_folder
@@ -95,10 +96,10 @@ def _aligned(paths: tuple[Path, Path], units: str | None) -> tuple[np.ndarray, n
         )
     if np.abs(result.xyz - reference.xyz).max() <= SAME_PLACE:
         return result.labels, reference.labels, reference.xyz
-    own, theirs = (np.lexsort(np.rint(xyz.T * 1e4)) for xyz in (result.xyz, reference.xyz))
-    if np.abs(result.xyz[own] - reference.xyz[theirs]).max() > SAME_PLACE:
+    gaps, own = search_tree(result.xyz).query(reference.xyz, p=np.inf, workers=-1)
+    if gaps.max() > SAME_PLACE:
         raise GaussJaxError(f"{paths[0]}: its points are not those of {paths[1]}, in any order")
-    return result.labels[own], reference.labels[theirs], reference.xyz[theirs]
+    return result.labels[own], reference.labels, reference.xyz
 
 
 def score_files(args: argparse.Namespace) -> Report:
@@ -128,6 +129,11 @@ def _is_ground_or_not(true: np.ndarray) -> bool:
     return not np.isin(true, (*asprs.VEGETATION, asprs.BUILDING)).any()
 
 
+def _has_ground_label(true: np.ndarray) -> np.ndarray:
+    """Where only the ground is labelled, as in the ISPRS samples, the rest is not ground."""
+    return (true != UNLABELLED) | np.isin(true, (UNLABELLED, *asprs.ANY_GROUND, *asprs.NOISE)).all()
+
+
 def _compare(
     name: str, predicted: np.ndarray, true: np.ndarray, xyz: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
@@ -140,18 +146,21 @@ def _compare(
         class_numbers(true, codes), class_numbers(predicted, codes), len(codes)
     )
     row: dict[str, Any] = {"file": name, **headline_figures(confusion, codes.tolist(), True)}
-    is_true, is_predicted = np.isin(true, asprs.TERRAIN), np.isin(predicted, asprs.TERRAIN)
+    is_scored = _has_ground_label(true)
+    is_true, is_predicted = (np.isin(s[is_scored], asprs.ANY_GROUND) for s in (true, predicted))
     if is_true.any():
         row["ground error"] = ground_error(is_true, is_predicted)
         if xyz is not None:
-            parts = np.array_split(xyz, 1 + len(xyz) // CHUNK_ROWS)
+            parts = np.array_split(xyz[is_scored], 1 + len(xyz) // CHUNK_ROWS)
             row["terrain error"] = terrain_error(lambda: parts, is_true, is_predicted)
     return codes, confusion, row
 
 
 def _draw(name: str, predicted: np.ndarray, true: np.ndarray, xyz: np.ndarray) -> Any:
-    rows = np.random.default_rng(0).permutation(len(xyz))[:MOST_DRAWN]
-    is_true, is_predicted = (np.isin(side[rows], asprs.TERRAIN) for side in (true, predicted))
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(_has_ground_label(true)))[
+        :MOST_DRAWN
+    ]
+    is_true, is_predicted = (np.isin(side[rows], asprs.ANY_GROUND) for side in (true, predicted))
     differs = (predicted != true)[rows] & (true[rows] != UNLABELLED) & (not _is_ground_or_not(true))
     kinds = {
         "other differences": differs & (is_true == is_predicted),

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gauss_jax.batch.jobs import Outcome, failure
-from gauss_jax.errors import GaussJaxError
+from gauss_jax.batch.jobs import Job, Outcome, failure, outcomes
+from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.cloud import Points, chosen_rows
@@ -25,7 +25,7 @@ from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.api import Keeping, label_points, report_kept
 from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes
 from gauss_jax.segmentation.folders.plan import Tile
-from gauss_jax.segmentation.folders.terrain import GROUND_CODES, Raster, Terrain
+from gauss_jax.segmentation.folders.terrain import Raster, Terrain
 from gauss_jax.segmentation.segmenter import Segmenter, load_model
 from gauss_jax.segmentation.tiling.ground import cell_keys
 from gauss_jax.training.runs import ModelSource
@@ -81,7 +81,16 @@ class Block(NamedTuple):
                     yield failure(tile.name, error)
         if not ready:
             return
-        cloud = _Cloud(self, reads, [*self._context(scratch)], ready[0].source)
+        try:
+            cloud = _Cloud(self, reads, [*self._context(scratch)], ready[0].source)
+        except GaussJaxError:
+            if len(self.members) == 1:
+                raise
+            for tile in ready:  # One of them is at fault, and the others can do without it.
+                others = [other for other in self.members if other.name != tile.name]
+                alone = self._replace(members=[tile], around=[*self.around, *others])
+                yield from outcomes(Job((), alone.run), [tile.name], scratch)
+            return
         pace = (time.perf_counter() - start) / sum(
             len(cloud.labels[rows]) for rows in cloud.rows.values()
         )
@@ -118,6 +127,7 @@ class Block(NamedTuple):
         check_output(tile.source, tile.target, self.model.codes.tolist())
         if self.options.terrain_cell:
             check_replaceable(tile.target.with_suffix(".tif"), self._inputs(tile))
+            _crs(tile)
 
     def _context(self, scratch: Path) -> Iterator[Points]:
         margin = self.margin
@@ -147,7 +157,7 @@ class Block(NamedTuple):
             self.model, chunks, self.members[0].source, self.options.keeping, 1, True
         )
         is_flagged = np.concatenate([np.asarray(chunk.is_noise) for chunk in chunks])
-        is_ground = np.isin(result.labels, GROUND_CODES) & ~(is_flagged & is_kept)
+        is_ground = np.isin(result.labels, asprs.ANY_GROUND) & ~(is_flagged & is_kept)
         found = chosen_rows((chunk.xyz for chunk in chunks), is_ground)
         return [xyz[self._distances(xyz) >= self.margin] for xyz in found]
 
@@ -248,7 +258,7 @@ class _Cloud:
         if not self._context:
             return []
         xy = np.concatenate([chunk.xyz[:, :2] for chunk in self._context])
-        is_ground = np.isin(self.labels[-len(xy) :], GROUND_CODES)
+        is_ground = np.isin(self.labels[-len(xy) :], asprs.ANY_GROUND)
         squares = cell_keys(xy, self._block.margin / 3)
         gaps = xy[np.unique(squares, return_index=True)[1]]
         if is_ground.any():
@@ -281,10 +291,16 @@ def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:
     return np.maximum(np.maximum(west - x, x - east), np.maximum(south - y, y - north))
 
 
-def _write_terrain(tile: Tile, path: Path, raster: Raster, cell: float, metres: np.ndarray) -> None:
-    from gauss_jax.io.geotiff import las_crs, write_geotiff
+def _crs(tile: Tile) -> Any:
+    from gauss_jax.io.geotiff import las_crs
     from gauss_jax.io.las.layout import LasFile
 
-    crs = las_crs(LasFile(tile.source)) if tile.source.suffix.lower() in LAS_SUFFIXES else None
+    with reading(tile.source, "LAS with a CRS for --terrain"):
+        return las_crs(LasFile(tile.source)) if tile.source.suffix.lower() in LAS_SUFFIXES else None
+
+
+def _write_terrain(tile: Tile, path: Path, raster: Raster, cell: float, metres: np.ndarray) -> None:
+    from gauss_jax.io.geotiff import write_geotiff
+
     corner = np.rint(raster.corner / raster.cell) * cell
-    write_geotiff(path, raster.heights / metres[2], corner, cell, crs)
+    write_geotiff(path, raster.heights / metres[2], corner, cell, _crs(tile))

@@ -16,7 +16,7 @@ from gauss_jax.io.las.units import crs_name, las_units
 from gauss_jax.io.points import LAS_SUFFIXES
 
 WIDEST_GAP = 5.0  # Metres between tiles that adjoin.
-MOST_OVERLAP = 0.4  # Of the smaller tile. Buffers stay below it, and a second date does not.
+MOST_OVERLAP = 0.4  # Of the shorter side. Buffers stay below it, and a second date does not.
 LOCAL = 10_000  # Without a CRS, coordinates this small are a cloud's own.
 BLOCK_POINTS = 4_000_000  # Small tiles go together, or their context would outweigh them.
 BYTES_PER_POINT = 30  # For the progress bar, where no header gives the count.
@@ -73,7 +73,7 @@ def neighbours(tiles: list[Tile]) -> list[list[int]]:
 
 
 def _close_pairs(tiles: list[Tile]) -> Iterator[tuple[int, int, float]]:
-    """Pairs in one CRS whose boxes nearly touch, and the share of the smaller that both cover."""
+    """Pairs in one CRS whose boxes nearly touch, and the share of a side that they overlap."""
     placed = np.array([k for k, tile in enumerate(tiles) if tile.box is not None])
     if not len(placed):
         return
@@ -83,8 +83,7 @@ def _close_pairs(tiles: list[Tile]) -> Iterator[tuple[int, int, float]]:
     near = KDTree(middles).query_ball_point(middles, sides.max(1) + WIDEST_GAP, np.inf)
     first, second = np.repeat(np.arange(len(near)), list(map(len, near))), np.concatenate(near)
     shared = np.minimum(high[first], high[second]) - np.maximum(low[first], low[second])
-    areas = sides.prod(1)
-    overlaps = shared[:, :2].clip(0).prod(1) / np.minimum(areas[first], areas[second])
+    overlaps = (shared[:, :2].clip(0) / np.minimum(sides[first], sides[second])).min(1)
     is_close = (first != second) & (shared[:, :2] > -WIDEST_GAP).all(1)
     is_close &= (shared[:, 2] > -WIDEST_GAP) | (overlaps > MOST_OVERLAP)
     for own, other, overlap in zip(

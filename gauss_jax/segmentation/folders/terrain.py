@@ -13,7 +13,6 @@ from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.tiling.ground import Ground, cell_keys, key_cells
 from gauss_jax.segmentation.tiling.terrain import filled, points_per_square_metre
 
-GROUND_CODES = (*asprs.TERRAIN, 8, 11)  # With a vendor's key points and road surface.
 MOST_CELLS = 100_000_000
 GAP_SPACINGS = 2.5  # A gap between points is a void if it is twice this wide.
 
@@ -47,7 +46,7 @@ class Terrain:
         cell: float,
         more_ground: list[np.ndarray],
     ) -> None:
-        ground = chosen_rows(chunks(), np.isin(labels, GROUND_CODES) & ~is_noise)
+        ground = chosen_rows(chunks(), np.isin(labels, asprs.ANY_GROUND) & ~is_noise)
         self._ground = Ground(itertools.chain(ground, more_ground), cell)
         keys = [np.unique(cell_keys(xyz, cell)) for xyz in chosen_rows(chunks(), ~is_noise)]
         self._occupied = key_cells(np.unique(np.concatenate(keys)))
