@@ -59,7 +59,7 @@ def dense_pair_transformer(model, params, x, y, masked_head=None):
 
 def looped_stpc(params, points, features, neighbours, atoms, sharpness, threshold):
     """Equations 6 to 10, one point, neighbour and atom at a time, in float64."""
-    params = jax.tree.map(np.float64, params)
+    params = jax.tree.map(lambda array: np.asarray(array, np.float64), params)
     filters = params["filter"]["kernel"].reshape(len(atoms), features.shape[1], -1)
     output = np.zeros((len(points), filters.shape[-1]))
     for i, around in enumerate(neighbours):

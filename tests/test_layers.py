@@ -215,7 +215,7 @@ def test_gaussian_attention_is_a_kernel_average_in_any_point_order():
 def test_local_moments_are_weighted_means_and_covariances():
     points = np.random.default_rng(0).normal(size=(30, 3))
     kernel = gaussian_kernel(points, points, jnp.array([0.5]))
-    moments, weights = local_moments(points, kernel, [0.5])[4], np.float64(kernel[0, 4])
+    moments, weights = local_moments(points, kernel, [0.5])[4], np.asarray(kernel[0, 4], np.float64)
     covariance = np.cov(points.T, aweights=weights, ddof=0)[np.triu_indices(3)]
     np.testing.assert_allclose(
         moments[:3], 4 * (np.average(points, 0, weights) - points[4]), atol=1e-4

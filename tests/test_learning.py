@@ -107,10 +107,11 @@ def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     }
     # Adam's first step moves each weight that has a gradient by exactly the rate.
     np.testing.assert_allclose(moves["stem/kernel"], 0.01, rtol=0.02)
-    for key, move in moves.items():
-        assert move.max() == pytest.approx(
-            1e-4 if key.startswith("dictionary") else 0.01, rel=0.2
-        ), key
+    shares = [
+        move.max() / (1e-4 if key.startswith("dictionary") else 0.01) for key, move in moves.items()
+    ]
+    assert 0 < min(shares) <= max(shares) < 1.2
+    assert np.quantile(shares, 0.02) > 0.8  # A later batch norm cancels the gradient of a bias.
 
     # So does every step under a constant gradient.
     params = {"dictionary": np.zeros(1, "f4"), "output": np.zeros(1, "f4")}

@@ -17,7 +17,8 @@ from tests.helpers import (
     tiny_config,
 )
 
-TWO_STEPS = "--config.train.steps=2"
+# Adam turns the rounding of a tiny gradient into a whole step, which at a high rate flips ReLUs.
+TWO_STEPS = "--config.train.steps=2", "--config.optimizer.learning_rate=1e-3"
 
 
 def assert_same_update(workdir, expected):
@@ -29,7 +30,7 @@ def assert_same_update(workdir, expected):
 @pytest.fixture(scope="module", params=["pair", "stpc"])
 def one_device(request, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("one")
-    finish(start_training(request.param, workdir, TWO_STEPS))
+    finish(start_training(request.param, workdir, *TWO_STEPS))
     return request.param, stored_arrays(workdir)
 
 
@@ -38,7 +39,7 @@ def one_device(request, tmp_path_factory):
 def test_three_examples_on_four_devices_give_the_same_update(one_device, launcher, tmp_path):
     name, expected = one_device
     finish(
-        start_training(name, tmp_path, TWO_STEPS, f"--config.train.parallel={launcher}", devices=4)
+        start_training(name, tmp_path, *TWO_STEPS, f"--config.train.parallel={launcher}", devices=4)
     )
     assert_same_update(tmp_path, expected)
 
@@ -46,7 +47,7 @@ def test_three_examples_on_four_devices_give_the_same_update(one_device, launche
 @pytest.mark.xdist_group("parallel")
 def test_worker_processes_give_the_identical_update(one_device, tmp_path):
     name, expected = one_device
-    finish(start_training(name, tmp_path, TWO_STEPS, "--config.train.workers=2"))
+    finish(start_training(name, tmp_path, *TWO_STEPS, "--config.train.workers=2"))
     assert_identical(stored_arrays(tmp_path), expected)
 
 
@@ -55,7 +56,7 @@ def test_two_processes_resume_one_and_give_the_same_update(one_device, tmp_path)
     name, expected = one_device
     finish(start_training(name, tmp_path, "--config.train.steps=1"))
     launcher = "--config.train.parallel=" + ("jit" if name == "pair" else "pmap")
-    for process in start_two_processes(name, tmp_path, TWO_STEPS, launcher):
+    for process in start_two_processes(name, tmp_path, *TWO_STEPS, launcher):
         finish(process)
     assert_same_update(tmp_path, expected)
 

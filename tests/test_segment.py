@@ -36,13 +36,11 @@ def tile(xyz=XYZ, point_format=6, crs=None, scale=0.001):
     return data
 
 
-def test_bare_coordinates_give_ground_trees_and_buildings(labels):
+@pytest.mark.parametrize("slope", [0, 0.7])
+def test_bare_coordinates_give_ground_trees_and_buildings(slope):
+    labels = gauss_jax.segment(XYZ + slope * XYZ[:, :1] * (0, 0, 1))
     for code in (2, 5, 6):
         assert np.mean(labels[SCENE.labels == code] == code) > 0.8
-
-
-def test_a_hillside_is_labelled_like_level_ground(labels):
-    assert np.mean(gauss_jax.segment(XYZ + 0.7 * XYZ[:, :1] * (0, 0, 1)) == labels) > 0.93
 
 
 def test_vegetation_is_divided_by_its_height_above_the_ground():

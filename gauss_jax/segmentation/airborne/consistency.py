@@ -15,6 +15,8 @@ BY_RULE = 0.5  # The confidence of a label that overrules the network's.
 # A mound: ground that is cut off by a steeper rise than this, from lower ground on most sides.
 STEP, STEEPEST, LONGEST_RUN = 0.3, 0.4, 5
 MOUND_AREA, MOUND_DROPS, SURE = 60, 0.8, 0.8
+# A roof without walls: this share of its outline meets the ground within this height and distance.
+FLUSH_SHARE, FLUSH_STEP, FLUSH_RUN = 0.7, 0.8, 3
 # A lake: level, mostly called water, and below its banks.
 LEAST_SEED, MOST_SEEDS, LEAST_WATER = 30, 40, {True: 0.3, False: 0.5}
 LEVEL, LEAST_BANK, BANK_WIDTH = 0.08, 0.2, 8
@@ -37,6 +39,7 @@ class Patches:
         count = len(grid.keys)
         self._cells = Cells(grid.points, np.zeros(count, np.int8), np.zeros(count, np.float32))
         self._terrain_points: list[tuple[np.ndarray, np.ndarray]] = []
+        self._roof_points: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(
         self,
@@ -54,13 +57,18 @@ class Patches:
         np.maximum.at(self._cells.confidence, cells, (confidence * is_terrain).astype(np.float32))
         is_free = is_terrain & ~(keeps_ground & (records["label"] == asprs.GROUND))
         self._terrain_points.append((records["index"][is_free], cells[is_free].astype(np.int32)))
+        is_roof = (labels == asprs.BUILDING) & (not keeps_ground)
+        self._roof_points.append((records["index"][is_roof], cells[is_roof].astype(np.int32)))
 
     def apply_rules(self, labels: np.ndarray, confidence: np.ndarray) -> None:
         """To the whole cloud's labels, in place."""
         cells = self._cells._replace(labels=self._cells.labels % TERRAIN_FIRST)
+        was_roof = cells.labels == asprs.BUILDING
+        lower_flush_roofs(cells)
         remove_mounds(cells)
         settle_water(cells)
-        for rows, own in self._terrain_points:
+        roofs = [(rows[was_roof[own]], own[was_roof[own]]) for rows, own in self._roof_points]
+        for rows, own in self._terrain_points + roofs:
             is_changed = cells.labels[own] != labels[rows]
             labels[rows[is_changed]], confidence[rows[is_changed]] = (
                 cells.labels[own[is_changed]],
@@ -85,6 +93,29 @@ class _Terrain:
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.pixels, values, np.prod(self.shape)).reshape(self.shape)
+
+
+def lower_flush_roofs(cells: Cells) -> None:
+    """Far from its rim, a plateau looks like a wide roof. But the ground runs on into it."""
+    is_roof = cells.labels == asprs.BUILDING
+    if not is_roof.any():
+        return
+    terrain = _Terrain(cells)
+    tops = np.full(np.prod(terrain.shape), -np.inf, np.float32)
+    np.maximum.at(tops, terrain.pixels[is_roof], cells.points[is_roof, 2])
+    is_built = np.isfinite(tops).reshape(terrain.shape)
+    nearest = ndimage.distance_transform_edt(~is_built & (terrain.counts == 0), None, False, True)
+    # Courtyards say nothing about the outline, and nor does the edge of the cloud.
+    roofs, count = ndimage.label(ndimage.binary_fill_holes(is_built[tuple(nearest)]))
+    is_outline = (roofs > 0) & ~ndimage.binary_erosion(roofs > 0)
+    steps = tops.reshape(terrain.shape)[tuple(nearest)] - ndimage.minimum_filter(terrain.z, 3)
+    is_flush = (np.abs(steps) < FLUSH_STEP) & (terrain.gaps <= FLUSH_RUN)
+    is_flush[[0, -1]] = is_flush[:, [0, -1]] = False
+    flush, whole = (
+        np.bincount(roofs[is_outline], w[is_outline], count + 1) for w in (is_flush, is_outline)
+    )
+    is_lowered = (flush > FLUSH_SHARE * whole)[roofs].ravel()[terrain.pixels]
+    cells.labels[is_roof & is_lowered] = asprs.GROUND
 
 
 def remove_mounds(cells: Cells) -> None:
