@@ -18,7 +18,8 @@ from tests.helpers import (
 )
 
 # Adam turns the rounding of a tiny gradient into a whole step, which at a high rate flips ReLUs.
-TWO_STEPS = "--config.train.steps=2", "--config.optimizer.learning_rate=1e-3"
+RATE = "--config.optimizer.learning_rate=1e-3"
+TWO_STEPS = "--config.train.steps=2", RATE
 
 
 def assert_same_update(workdir, expected):
@@ -54,7 +55,7 @@ def test_worker_processes_give_the_identical_update(one_device, tmp_path):
 @pytest.mark.xdist_group("parallel")
 def test_two_processes_resume_one_and_give_the_same_update(one_device, tmp_path):
     name, expected = one_device
-    finish(start_training(name, tmp_path, "--config.train.steps=1"))
+    finish(start_training(name, tmp_path, "--config.train.steps=1", RATE))
     launcher = "--config.train.parallel=" + ("jit" if name == "pair" else "pmap")
     for process in start_two_processes(name, tmp_path, *TWO_STEPS, launcher):
         finish(process)
