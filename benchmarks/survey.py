@@ -61,9 +61,8 @@ def speed(scratch: Path) -> list[dict[str, Any]]:
             )[0],
         }
     )
-    small = laspy.read(one)
-    small.points = small.points[::20].copy()
-    cut(small, 100, scratch / "many")
+    whole = laspy.read(one)
+    cut(laspy.LasData(whole.header, whole.points[np.arange(0, len(whole), 20)]), 100, scratch / "many")
     options = Options(
         ModelSource.of("aerial", "latest"),
         None,

@@ -18,6 +18,9 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.prefetch import prefetched, spare_cores
 from gauss_jax.training.source import Batch, BatchSource
 
+# A worker has one core, on which the idle threads of BLAS would only spin.
+THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
 _source: BatchSource  # In a worker, the one that it runs.
 
 
@@ -52,9 +55,13 @@ class _Worker(SpawnProcess):
     def start(self) -> None:
         """Left alone, a new process runs the user's script again, JAX and training included."""
         script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+        unset = [name for name in THREAD_COUNTS if name not in os.environ]
+        os.environ.update(dict.fromkeys(unset, "1"))
         try:
             super().start()
         finally:
+            for name in unset:
+                del os.environ[name]
             sys.modules["__main__"] = script
 
     def terminate(self) -> None:
