@@ -62,7 +62,11 @@ def speed(scratch: Path) -> list[dict[str, Any]]:
         }
     )
     whole = laspy.read(one)
-    cut(laspy.LasData(whole.header, whole.points[np.arange(0, len(whole), 20)]), 100, scratch / "many")
+    cut(
+        laspy.LasData(whole.header, whole.points[np.arange(0, len(whole), 20)]),
+        100,
+        scratch / "many",
+    )
     options = Options(
         ModelSource.of("aerial", "latest"),
         None,

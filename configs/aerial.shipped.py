@@ -1,6 +1,8 @@
 """The shipped model for airborne LiDAR, exactly; docs/model-aerial.md lists its tiles and scores.
 
 python train.py --config=configs/aerial.shipped.py --config.data.path=FOLDER
+
+It takes about 80 minutes on 2 cores. Expect 4% of errors in the ISPRS filter test.
 """
 
 from ml_collections import ConfigDict

@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config.model.update(width=64, layers=4, feed_forward_width=128, lift_widths=(64,))
     config.model.update(heads=4, head_width=16, sigmas=(0.1, 0.4))
     config.data.update(points=100, rotate=False)
-    config.train.update(steps=5000, batch_size=16, checkpoint_every=250)
+    config.train.update(steps=5000, batch_size=16, checkpoint_every=250, workers=2)
     config.optimizer.update(
         name="muon", learning_rate=4e-3, schedule="linear", warmup_steps=30, decay_steps=5000
     )

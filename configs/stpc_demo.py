@@ -15,4 +15,5 @@ def get_config() -> ConfigDict:
     config.model.update(widths=(16, 32, 48), blocks=(1, 1, 1), ratios=(4, 4, 4))
     config.data.update(source="generated", crop_points=4096)
     config.train.steps = config.optimizer.decay_steps = 750
+    config.train.workers = 2
     return config
