@@ -64,7 +64,7 @@ def _match(args: argparse.Namespace) -> None:
 def _segment(args: argparse.Namespace) -> None:
     from gauss_jax.segmentation.command import segment_files
 
-    runtime.keep_freed_memory()
+    runtime.keep_freed_memory(large_blocks=False)
     segment_files(args)
 
 

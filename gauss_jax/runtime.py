@@ -10,7 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = (
+    -1,
+    -3,
+    -4,
+    -8,
+)  # From glibc's malloc.h.
 
 
 def usable_cores() -> int:
@@ -46,13 +51,15 @@ def _drop_damaged_entries(
         entry.unlink(missing_ok=True)
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(large_blocks: bool = True) -> None:
     """XLA's CPU backend allocates its scratch space on every call. By default glibc returns that
     to the system each time, and faulting it in again costs a sixth of a training step.
 
     Keeping it takes a single arena, whose lock would stall a machine with many busy threads.
+    Large blocks of ever-changing sizes, such as a cloud's regions, would fragment that arena.
     """
     if platform.libc_ver()[0] == "glibc" and usable_cores() <= 4:
         mallopt = ctypes.CDLL(None).mallopt
-        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
+        mapping = (M_MMAP_MAX, 0) if large_blocks else (M_MMAP_THRESHOLD, 2**25)
+        for option, value in (mapping, (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             mallopt(option, value)
