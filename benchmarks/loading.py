@@ -20,7 +20,7 @@ BATCHES = 150
 def feed(name: str, loader: str, workers: int) -> list[float]:
     """Seconds to the first batch, and batches a second after the tenth."""
     from gauss_jax import tasks
-    from gauss_jax.training.loading import THREAD_COUNTS, load_batches
+    from gauss_jax.training.loading import NO_SPINNING, load_batches
 
     task = tasks.build_task(tasks.load_config(name))
     steps, start = range(BATCHES), time.perf_counter()
@@ -29,7 +29,7 @@ def feed(name: str, loader: str, workers: int) -> list[float]:
         from absl import flags
 
         flags.FLAGS.mark_as_parsed()
-        os.environ.update(dict.fromkeys(THREAD_COUNTS, "1"))  # As for the trainer's workers.
+        os.environ.update(NO_SPINNING)  # As for the trainer's workers.
         ordered = grain.MapDataset.range(BATCHES).map(task.batch)
         unthreaded = ordered.to_iter_dataset(
             grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)

@@ -3,12 +3,14 @@
 import shutil
 import socket
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PREFIX = ".gauss-jax-scratch-"
+LOCKING_SECONDS = 1
 
 
 @contextmanager
@@ -18,9 +20,12 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
     # Locks may not reach across the hosts of a shared file system, so each sweeps only its own.
     prefix = f"{PREFIX}{zlib.crc32(socket.gethostname().encode()):x}-"
-    for work in parent.glob(f"{prefix}*/work"):
-        with suppress(OSError), filelock.FileLock(work.with_name("lock"), blocking=False):
-            shutil.rmtree(work.parent)
+    for other in parent.glob(f"{prefix}*"):
+        with suppress(OSError):
+            # Without "work", its owner is about to lock it, or was killed at either end.
+            if (other / "work").exists() or time.time() - other.stat().st_mtime > LOCKING_SECONDS:
+                with filelock.FileLock(other / "lock", blocking=False):
+                    shutil.rmtree(other)
     with (
         tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as own,
         filelock.FileLock(Path(own) / "lock"),

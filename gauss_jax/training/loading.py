@@ -18,8 +18,8 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.prefetch import prefetched, spare_cores
 from gauss_jax.training.source import Batch, BatchSource
 
-# A worker has one core, on which the idle threads of BLAS would only spin.
-THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+# Idle BLAS threads would spin on the other workers' cores. Fewer threads would round differently.
+NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 
 _source: BatchSource  # In a worker, the one that it runs.
 
@@ -55,8 +55,8 @@ class _Worker(SpawnProcess):
     def start(self) -> None:
         """Left alone, a new process runs the user's script again, JAX and training included."""
         script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
-        unset = [name for name in THREAD_COUNTS if name not in os.environ]
-        os.environ.update(dict.fromkeys(unset, "1"))
+        unset = {name: value for name, value in NO_SPINNING.items() if name not in os.environ}
+        os.environ.update(unset)
         try:
             super().start()
         finally:
