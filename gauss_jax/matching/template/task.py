@@ -19,14 +19,14 @@ from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 VALIDATION_SHAPES = 32
 
 
-def _surface(key: Array, example: Batch, places: Array) -> Surface:
+def _surface(key: Array, example: Batch, places: Array, per_face: int) -> Surface:
     """Bodies are skinned here, on the device."""
     if "transforms" not in example:
         return Surface(**example)
     body = load_body()
     with jax.default_matmul_precision("highest"):
         vertices = skin(body, example["shapes"], example["transforms"])
-    return mesh_surface(key, vertices, jnp.asarray(body.faces), places)
+    return mesh_surface(key, vertices, jnp.repeat(body.faces, per_face, axis=0), places)
 
 
 def build_task(config: ConfigDict) -> Task:
@@ -42,7 +42,9 @@ def build_task(config: ConfigDict) -> Task:
 
     def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
         surface_key, scan_key = jax.random.split(key)
-        scan = simulate_scan(scan_key, _surface(surface_key, example, places), config.data.points)
+        # A part has fewer faces to give the same number of distinct points.
+        surface = _surface(surface_key, example, places, 2 if config.data.partial else 1)
+        scan = simulate_scan(scan_key, surface, config.data.points, config.data.partial)
         # Without the barrier XLA recomputes the scan inside each kernel that reads it.
         scan = jax.lax.optimization_barrier(scan)
         return scan, jnp.asarray(model.apply(variables, scan.points, scan.normals))
