@@ -4,7 +4,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 
-def paper_rotation(rng: np.random.Generator) -> np.ndarray:
+def training_rotation(rng: np.random.Generator) -> np.ndarray:
     """One of five with equal chance: about x, y and z in turn; about one of them; or none."""
     axes = np.array([[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]])[rng.integers(5)]
+    return rotation_in_turn(rng, axes)
+
+
+def rotation_in_turn(rng: np.random.Generator, axes: np.ndarray | int = 1) -> np.ndarray:
+    """By uniform angles about x, y and z, or about those that `axes` marks."""
     return Rotation.from_euler("xyz", rng.uniform(0, 2 * np.pi, 3) * axes).as_matrix()

@@ -16,7 +16,7 @@ from gauss_jax.matching.data.collection import (
     read_collection,
     split_held_out,
 )
-from gauss_jax.matching.data.turns import paper_rotation
+from gauss_jax.matching.data.turns import rotation_in_turn
 from gauss_jax.matching.evaluation.scoring import Ruler, cyclic_pairs, paper_pairs
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.runs import Run, check_unchanged
@@ -162,5 +162,5 @@ def _presented(
             Rotation.random(rng=rng).apply(vertices) + rng.normal(size=3)
         ) * 10 ** rng.uniform(-1, 1)
     elif condition.rotated:
-        vertices = vertices @ paper_rotation(rng).T
+        vertices = vertices @ rotation_in_turn(rng).T
     return Shape(vertices, np.argsort(rows)[faces] if condition.faces else None), rows

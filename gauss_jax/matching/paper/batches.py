@@ -18,7 +18,7 @@ from gauss_jax.matching.data.collection import (
     generated_members,
     stacked_members,
 )
-from gauss_jax.matching.data.turns import paper_rotation
+from gauss_jax.matching.data.turns import training_rotation
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
 from gauss_jax.training.split import Split, files_digest
@@ -51,14 +51,14 @@ class PairBatches(BlockSource):
         if settings.resample and self.faces is not None:
             streams = (random_stream(self._seed, "resample", step, first + row) for row in rows)
             samplers = [
-                sample_surface(x, self.faces, settings.points, own)
+                sample_surface(x, self.faces, max(settings.points, len(x)), own)
                 for (x, _), own in zip(pairs, streams, strict=True)
             ]
             pairs = np.array(
                 [[take @ x, take @ y] for take, (x, y) in zip(samplers, pairs, strict=True)]
             )
         if settings.rotate:
-            turns = np.array([[paper_rotation(rng).T for _ in "xy"] for _ in range(count)])
+            turns = np.array([[training_rotation(rng).T for _ in "xy"] for _ in range(count)])
             pairs = pairs @ turns[rows]
         pairs = np.array([[centre_by_density(shape) for shape in pair] for pair in pairs])
         whole = (count, *pairs.shape[1:])
@@ -68,11 +68,13 @@ class PairBatches(BlockSource):
 
         x, y = pairs.astype(np.float32).swapaxes(0, 1)
         every = np.tile(np.arange(x.shape[1]), (count, 1))
-        x_order = rng.permuted(every, axis=1)[:, : settings.points]
-        y_order, own = rng.permuted(x_order, axis=1)[rows], np.arange(len(x))[:, None]
+        # Each shape keeps points of its own, as it must wherever the true map is unknown.
+        shuffled, own = rng.permuted(every, axis=1), np.arange(len(x))[:, None]
+        x_order = shuffled[rows, : settings.points]
+        y_order = rng.permuted(shuffled, axis=1)[rows, : settings.points]
         return {
-            "x": x[own, x_order[rows]],
-            "x_target": y[own, x_order[rows]],
+            "x": x[own, x_order],
+            "x_target": y[own, x_order],
             "y": y[own, y_order],
             "y_target": x[own, y_order],
         }
