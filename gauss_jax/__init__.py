@@ -11,6 +11,8 @@ _HOMES = {
     "match": "gauss_jax.matching.api",
     "match_many": "gauss_jax.matching.api",
     "Match": "gauss_jax.matching.result",
+    "register": "gauss_jax.matching.api",
+    "Fit": "gauss_jax.matching.registration.result",
     "segment": "gauss_jax.segmentation.api",
     "load": "gauss_jax.tasks",
     "load_config": "gauss_jax.tasks",

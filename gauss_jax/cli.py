@@ -56,9 +56,16 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _match(args: argparse.Namespace) -> None:
-    from gauss_jax.matching.command import match_files
+    from gauss_jax.matching.commands.match import match_files
 
     match_files(args)
+
+
+def _register(args: argparse.Namespace) -> None:
+    from gauss_jax.matching.commands.register import register_files
+
+    runtime.keep_freed_memory(large_blocks=False)
+    register_files(args)
 
 
 def _segment(args: argparse.Namespace) -> None:
@@ -98,7 +105,9 @@ def _study(args: argparse.Namespace) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("gauss-jax", description="Match and segment point clouds.")
+    parser = argparse.ArgumentParser(
+        "gauss-jax", description="Match, register and segment point clouds."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -133,7 +142,29 @@ def _parser() -> argparse.ArgumentParser:
     add_columns(sub)
     sub.add_argument("--one-based", action="store_true", help="also write 1-based .map files")
     sub.add_argument("--no-refine", action="store_true", help="use the network's output as it is")
-    sub.add_argument("--no-pictures", action="store_true", help="skip the PNG, HTML and PLY files")
+    sub.add_argument(
+        "--no-pictures", action="store_true", help="skip the PNG, the HTML and the coloured copies"
+    )
+    add_scheduler(sub)
+    add_checkpoint(sub)
+
+    sub = command("register", _register, "Fit a template mesh onto a scan, whole or partial.")
+    sub.add_argument("template", type=Path, help="a mesh")
+    sub.add_argument("scan", type=Path, help="a mesh or point cloud, or a folder of them")
+    sub.add_argument("--out", type=Path, required=True, help="the OBJ or PLY to write, or a folder")
+    sub.add_argument("--model", default="human", help="a run folder or exported .npz")
+    sub.add_argument("--landmarks", type=Path, help="points of the template to find on the scan")
+    sub.add_argument(
+        "--scan-landmarks",
+        type=Path,
+        help="where those lie on the scan, to pull the fit; or a folder",
+    )
+    sub.add_argument("--sequence", action="store_true", help="start each frame from the last")
+    sub.add_argument(
+        "--format", choices=("obj", "ply"), help="for a folder (default: as the template)"
+    )
+    add_columns(sub)
+    sub.add_argument("--no-pictures", action="store_true", help="skip the PNG")
     add_scheduler(sub)
     add_checkpoint(sub)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gauss_jax import GaussJaxError, Match
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.annotations import (
+from gauss_jax.matching.commands.annotations import (
     read_landmarks,
     read_values,
     write_landmarks,

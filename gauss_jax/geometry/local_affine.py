@@ -20,14 +20,6 @@ class LocalAffine(NamedTuple):
         )
 
 
-def neighbour_matrix(neighbours: np.ndarray, weights: np.ndarray) -> csr_array:
-    """Row i has `weights[i, k]` in column `neighbours[i, k]`."""
-    count, width = neighbours.shape
-    return csr_array(
-        (weights.ravel(), neighbours.ravel(), np.arange(count + 1) * width), (count, count)
-    )
-
-
 def fit_local_affine(
     points: np.ndarray,
     targets: np.ndarray,

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 
@@ -16,9 +17,22 @@ def nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
     return KDTree(points).query(queries, workers=-1 if len(queries) > 20_000 else 1)[1]
 
 
+def row_matrix(columns: np.ndarray, weights: np.ndarray, count: int | None = None) -> csr_array:
+    """Row i has `weights[i, k]` in column `columns[i, k]`. It is square unless `count` is given."""
+    rows, width = columns.shape
+    starts = np.arange(rows + 1) * width
+    return csr_array((weights.flatten(), columns.flatten(), starts), (rows, count or rows))
+
+
 def spatial_order(points: np.ndarray) -> np.ndarray:
     """An order in which every run of points is compact, so that every k-th is spread evenly."""
     return KDTree(points, leafsize=1).indices
+
+
+def distinct_rows(points: np.ndarray) -> np.ndarray:
+    """One row for each distinct point, in an order that does not depend on theirs."""
+    direction = np.array([1, np.sqrt(2), np.pi])
+    return np.unique((points - points.min(0)) @ direction, return_index=True)[1]
 
 
 def systematic_sample(weights: np.ndarray, count: int, offset: float = 0.5) -> np.ndarray:
@@ -43,13 +57,23 @@ def centre_by_density(points: np.ndarray, radius: float = 0.05) -> np.ndarray:
     return points - np.average(points, axis=0, weights=1 / counts)
 
 
+def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("...c,...c->...", first, second)
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Vectors scaled to length 1; zero vectors stay zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+    return vectors / np.maximum(np.sqrt(dot(vectors, vectors)), 1e-30)[..., None]
 
 
 def rms_radius(points: np.ndarray) -> float:
     return float(np.sqrt(points.var(0).sum()))
+
+
+def longest_axis_up(points: np.ndarray) -> np.ndarray:
+    """The rotation of rows that makes the longest of the points' axes y, and the shortest z."""
+    depth, _, up = np.eye(3)[np.argsort(points.std(0))]
+    return np.stack([np.cross(up, depth), up, depth], 1)
 
 
 def turn_about_z(angle: float) -> np.ndarray:

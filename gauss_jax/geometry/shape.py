@@ -11,6 +11,9 @@ class Shape(NamedTuple):
     vertices: np.ndarray  # (n, 3) float64
     faces: np.ndarray | None = None  # (f, 3), 0-based
 
+    def turned(self, rotation: np.ndarray) -> "Shape":
+        return Shape(self.vertices @ rotation, self.faces)
+
 
 def checked_points(points: Any, name: object) -> np.ndarray:
     """Finite float64 coordinates of shape (n, 3), or a refusal."""
@@ -54,3 +57,8 @@ def triangulate(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     first = np.repeat(np.cumsum(sizes) - sizes, triangles)
     turn = np.arange(triangles.sum()) - np.repeat(np.cumsum(triangles) - triangles, triangles)
     return corners[np.stack([first, first + turn + 1, first + turn + 2], axis=1)]
+
+
+def proper_faces(faces: np.ndarray) -> np.ndarray:
+    """Those with three different corners."""
+    return faces[(faces != np.roll(faces, 1, axis=1)).all(1)]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
 
-from gauss_jax.geometry.points import spatial_order, systematic_sample, unit
+from gauss_jax.geometry.points import row_matrix, spatial_order, systematic_sample, unit
 from gauss_jax.geometry.shape import Shape
 
 
@@ -16,6 +16,10 @@ def area_vectors(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 def face_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return np.linalg.norm(area_vectors(vertices, faces), axis=1)
+
+
+def vertex_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    return np.bincount(faces.ravel(), face_areas(vertices, faces).repeat(3), len(vertices)) / 3
 
 
 def vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -55,9 +59,22 @@ def sample_surface(
         areas = np.ones(len(faces))
     order = candidates[spatial_order(vertices[faces[candidates]].mean(1))]
     corners = faces[order[systematic_sample(areas[order], count, rng.random())]]
-    weights = rng.dirichlet(np.ones(3), count)
-    rows = np.repeat(np.arange(count), 3)
-    return csr_array((weights.ravel(), (rows, corners.ravel())), (count, len(vertices)))
+    matrix = row_matrix(corners, rng.dirichlet(np.ones(3), count), len(vertices))
+    matrix.sort_indices()
+    return matrix
+
+
+def scattered_points(
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    evenness: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Independent random points of the surface, and the face of each."""
+    shares = face_areas(vertices, faces) ** evenness
+    rows = rng.choice(len(faces), count, p=shares / shares.sum())
+    return np.einsum("nk,nkc->nc", rng.dirichlet(np.ones(3), count), vertices[faces[rows]]), rows
 
 
 def edge_graph(shape: Shape, neighbours: int = 8) -> csr_array:
@@ -68,7 +85,16 @@ def edge_graph(shape: Shape, neighbours: int = 8) -> csr_array:
         edges = np.stack([np.repeat(np.arange(count), ends.shape[1]), ends.ravel()], axis=1)
     else:
         edges = directed_edges(shape.faces)
-    starts, ends = np.divmod(np.unique(np.sort(edges, axis=1) @ np.array([count, 1])), count)
+    return graph_of(vertices, edges)
+
+
+def graph_of(vertices: np.ndarray, edges: np.ndarray) -> csr_array:
+    """The length of each distinct edge, in the upper triangle."""
+    count, keys = (
+        len(vertices),
+        np.sort(np.minimum(*edges.T) * len(vertices) + np.maximum(*edges.T)),
+    )
+    starts, ends = np.divmod(keys[np.diff(keys, prepend=-1) > 0], count)
     lengths = np.linalg.norm(vertices[starts] - vertices[ends], axis=1)
     return csr_array((np.maximum(lengths, 1e-30), (starts, ends)), (count, count))
 

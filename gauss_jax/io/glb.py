@@ -18,8 +18,7 @@ TRIANGLES, STRIP, FAN = 4, 5, 6
 UNREAD = ("KHR_draco_mesh_compression", "_meshopt_compression", "EXT_mesh_gpu_instancing")
 
 
-def read_glb(path: Path) -> Arrays:
-    """Primitives in the scene's order, each node before its children."""
+def _open(path: Path) -> tuple[dict[str, Any], bytes]:
     data = path.read_bytes()
     magic, version, _, json_length = struct.unpack_from("<4sIII", data)
     if (magic, version) != (b"glTF", 2):
@@ -30,24 +29,50 @@ def read_glb(path: Path) -> Arrays:
             raise GaussJaxError(f"{path}: needs {extension}; export it without that, or as PLY")
     if any("uri" in buffer for buffer in gltf.get("buffers", [])[:1]):
         raise GaussJaxError(f"{path}: keeps its data in another file; export it as one GLB")
+    return gltf, binary
+
+
+def _primitives(gltf: dict[str, Any]) -> Iterator[tuple[dict[str, Any], list[float], np.ndarray]]:
+    """With morph weights and matrices, in the scene's order, each node before its children."""
+    for node, matrix in _placed(gltf, _roots(gltf), np.eye(4), set()):
+        mesh = gltf["meshes"][node["mesh"]] if "mesh" in node else {}
+        for primitive in mesh.get("primitives", ()):
+            yield primitive, node.get("weights", mesh.get("weights", [])), matrix
+
+
+def read_glb(path: Path) -> Arrays:
+    gltf, binary = _open(path)
     vertices: list[np.ndarray] = []
     faces = []
-    for node, matrix in _placed(gltf, _roots(gltf), np.eye(4), set()):
-        for primitive in gltf["meshes"][node["mesh"]]["primitives"] if "mesh" in node else ():
-            points = _accessor(gltf, binary, primitive["attributes"]["POSITION"], 3)
-            weights = node.get("weights", gltf["meshes"][node["mesh"]].get("weights", []))
-            for weight, target in zip(weights, primitive.get("targets", []), strict=False):
-                if weight and "POSITION" in target:
-                    points = points + weight * _accessor(gltf, binary, target["POSITION"], 3)
-            corners = np.arange(len(points))
-            if "indices" in primitive:
-                corners = _accessor(gltf, binary, primitive["indices"], 1).ravel().astype(np.int64)
-            own = _triangles(corners, primitive.get("mode", TRIANGLES)) + sum(map(len, vertices))
-            faces.append(own if np.linalg.det(matrix) > 0 else own[:, ::-1])
-            vertices.append(points @ matrix[:3, :3].T + matrix[:3, 3])
+    for primitive, weights, matrix in _primitives(gltf):
+        points = _accessor(gltf, binary, primitive["attributes"]["POSITION"], 3)
+        for weight, target in zip(weights, primitive.get("targets", []), strict=False):
+            if weight and "POSITION" in target:
+                points = points + weight * _accessor(gltf, binary, target["POSITION"], 3)
+        corners = np.arange(len(points))
+        if "indices" in primitive:
+            corners = _accessor(gltf, binary, primitive["indices"], 1).ravel().astype(np.int64)
+        own = _triangles(corners, primitive.get("mode", TRIANGLES)) + sum(map(len, vertices))
+        faces.append(own if np.linalg.det(matrix) > 0 else own[:, ::-1])
+        vertices.append(points @ matrix[:3, :3].T + matrix[:3, 3])
     return (
         (np.concatenate(vertices), np.concatenate(faces)) if vertices else (np.zeros((0, 3)), None)
     )
+
+
+def read_glb_uvs(path: Path) -> np.ndarray | None:
+    """For each vertex, with v upwards as in OBJ and PLY; glTF's runs downwards."""
+    gltf, binary = _open(path)
+    attributes = [primitive["attributes"] for primitive, _, _ in _primitives(gltf)]
+    if not any("TEXCOORD_0" in own for own in attributes):
+        return None
+    parts = [
+        _accessor(gltf, binary, own["TEXCOORD_0"], 2)
+        if "TEXCOORD_0" in own
+        else np.zeros((gltf["accessors"][own["POSITION"]]["count"], 2))
+        for own in attributes
+    ]
+    return np.concatenate(parts) * (1, -1) + (0, 1)
 
 
 def _roots(gltf: dict[str, Any]) -> list[int]:

@@ -80,25 +80,54 @@ def columns(rows: np.ndarray, names: Iterable[str]) -> np.ndarray:
     return np.stack([rows[name] for name in names], axis=1)
 
 
-def ply_faces(ply: PlyData) -> np.ndarray | None:
-    lists = [ply["face"][name] for name in FACE_LISTS if "face" in ply and name in ply["face"]]
+def face_list(ply: PlyData, *names: str) -> tuple[np.ndarray, np.ndarray] | None:
+    """The values of a list property of all faces in turn, and how many each face has."""
+    lists = [ply["face"][name] for name in names if "face" in ply and name in ply["face"]]
     if not lists or len(lists[0]) == 0:
         return None
     if lists[0].ndim == 2:
-        return np.array(lists[0])
-    return triangulate(np.concatenate(lists[0]), np.fromiter(map(len, lists[0]), int))
+        return np.array(lists[0]).ravel(), np.full(*lists[0].shape)
+    return np.concatenate(lists[0]), np.fromiter(map(len, lists[0]), int)
+
+
+def ply_faces(ply: PlyData) -> np.ndarray | None:
+    found = face_list(ply, *FACE_LISTS)
+    return None if found is None else triangulate(*found)
+
+
+def colour_columns(rgb: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(("red", "green", "blue"), rgb.astype(np.uint8).T, strict=True))
 
 
 def write_ply(path: Path, shape: Shape, **extra: np.ndarray) -> None:
     """Binary, with float64 coordinates and any further per-vertex columns."""
-    fields = dict(zip("xyz", shape.vertices.T, strict=True)) | extra
-    vertices = records(fields)
-    elements = [PlyElement.describe(vertices, "vertex")]
-    faces = np.zeros(0 if shape.faces is None else len(shape.faces), [("n", "u1"), ("v", "<i4", 3)])
-    header = PlyData(elements, byte_order="<").header
-    if shape.faces is not None:  # plyfile writes lists one row at a time, which takes minutes.
-        faces["n"], faces["v"] = 3, shape.faces
-        declaration = f"element face {len(faces)}\nproperty list uchar int vertex_indices\n"
-        header = header.replace("end_header", declaration + "end_header")
+    faces = np.zeros((0, 3), int) if shape.faces is None else shape.faces
+    write_polygon_ply(path, shape.vertices, faces.ravel(), np.full(*faces.shape), None, extra)
+
+
+def write_polygon_ply(
+    path: Path,
+    vertices: np.ndarray,
+    corners: np.ndarray,
+    sizes: np.ndarray,
+    corner_uvs: np.ndarray | None,
+    extra: dict[str, np.ndarray],
+) -> None:
+    rows = records(dict(zip("xyz", vertices.T, strict=True)) | extra)
+    header = PlyData([PlyElement.describe(rows, "vertex")], byte_order="<").header
+    lists = [("int vertex_indices", corners.astype("<i4"), sizes)]
+    if corner_uvs is not None:
+        lists.append(("float texcoord", corner_uvs.astype("<f4").ravel(), 2 * sizes))
+    kind, counter = ("uchar", "u1") if sizes.max(initial=0) < 128 else ("int", "<i4")
+    if len(sizes):
+        declared = "".join(f"property list {kind} {name}\n" for name, _, _ in lists)
+        header = header.replace("end_header", f"element face {len(sizes)}\n{declared}end_header")
+    # plyfile writes lists one row at a time, which takes minutes.
+    parts = [p for _, v, n in lists for p in ((n.astype(counter), np.ones_like(n)), (v, n))]
+    widths = np.stack([counts * values.itemsize for values, counts in parts], axis=1)
+    owners = np.tile(np.arange(len(parts), dtype=np.uint8), len(sizes)).repeat(widths.ravel())
+    faces = np.empty(len(owners), np.uint8)
+    for number, (values, _) in enumerate(parts):
+        faces[owners == number] = values.view(np.uint8)
     with path.open("wb") as file:
-        file.writelines([header.encode() + b"\n", vertices.tobytes(), faces.tobytes()])
+        file.writelines([header.encode() + b"\n", rows.tobytes(), faces.tobytes()])

@@ -1,18 +1,27 @@
-"""Match shapes with a trained model of either architecture."""
+"""Match and register shapes with a trained model of either architecture."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.geometry.shape import Shape, checked_shape
+from gauss_jax.geometry.shape import Shape, checked_points, checked_shape
+from gauss_jax.io.colours import read_colours
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.paper.network import PairNetwork
 from gauss_jax.matching.pipeline.network import Network
+from gauss_jax.matching.registration.landmarks import checked_pairs
+from gauss_jax.matching.registration.registering import register_shapes
+from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import Match
 from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.training.runs import Run, as_model
 
+UNSEEN_GREY = 128
 Model = str | os.PathLike[str] | Network
 NETWORKS: dict[str, Callable[[Run], Network]] = {
     "pair_matching": lambda run: PairNetwork(run.config, run.variables),
@@ -48,11 +57,48 @@ def match_many(
     columns: str | None = None,
 ) -> Iterator[Match]:
     """`match(reference, other)` for each of `others`, with the reference encoded only once."""
-    model = as_model(model, load_model)
-    if not isinstance(model, Network):
-        raise GaussJaxError(f"model: is a {type(model).__name__}, not a matching model")
+    network = _as_network(model)
     shapes = (_as_shape(other, "B", columns) for other in others)
-    yield from model.match_many(_as_shape(reference, "A", columns), shapes, refine)
+    yield from network.match_many(_as_shape(reference, "A", columns), shapes, refine)
+
+
+def register(
+    template: Any,
+    scan: Any,
+    model: Model = "human",
+    *,
+    landmarks: Mapping[int, Any] | None = None,
+    previous: Fit | np.ndarray | None = None,
+    columns: str | None = None,
+) -> Fit:
+    """Fit a mesh onto a mesh or a cloud, whole or partial. The arguments are those of `match`.
+
+    `landmarks` gives vertices of the template their positions in the scan's frame. `previous` is
+    the fit of the frame before, or its vertices, from which this one then starts.
+    """
+    network = _as_network(model)
+    named = _as_shape(template, "the template", columns), _as_shape(scan, "the scan", columns)
+    pairs = checked_pairs(landmarks, named[0][0], named[1][0]) if landmarks else None
+    if previous is not None:
+        previous = checked_points(getattr(previous, "vertices", previous), "previous")
+        if previous.shape != named[0][0].vertices.shape:
+            raise GaussJaxError(f"previous: has {len(previous)} vertices, unlike the template")
+    fit = register_shapes(network, *named, pairs, previous)
+    return coloured(fit, Path(scan), columns) if isinstance(scan, str | os.PathLike) else fit
+
+
+def coloured(fit: Fit, scan: Path, columns: str | None) -> Fit:
+    if (colours := read_colours(scan, fit.scan.vertices, columns)) is None:
+        return fit
+    moved = np.nan_to_num(fit.transfer(colours, smooth=True), nan=UNSEEN_GREY)
+    return replace(fit, colours=moved.round().astype(np.uint8))
+
+
+def _as_network(model: Model) -> Network:
+    network = as_model(model, load_model)
+    if not isinstance(network, Network):
+        raise GaussJaxError(f"model: is a {type(network).__name__}, not a matching model")
+    return network
 
 
 def _as_shape(source: Any, name: str, columns: str | None) -> tuple[Shape, str]:

@@ -1,14 +1,19 @@
 """The result of matching two shapes."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.closest import Landing, land
 from gauss_jax.geometry.shape import Shape
 
 LOW_CONFIDENCE = 0.5
+# By NumPy's kinds. An unsigned -1 is the type's largest number.
+NO_VALUE = {"f": np.nan, "c": np.nan, "i": -1, "u": -1, "b": False, "O": None, "U": "", "S": ""}
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,8 +24,12 @@ class Match:
     b_to_a: np.ndarray
     confidence_a: np.ndarray  # 0 to 1, for each entry of a_to_b.
     confidence_b: np.ndarray
+    has_match_a: np.ndarray  # False where B lacks that part, or the point is not on the shape.
+    has_match_b: np.ndarray
     a_on_b: np.ndarray  # A's points moved smoothly onto B, in B's frame and units.
     b_on_a: np.ndarray
+    upright_a: np.ndarray  # a.vertices @ upright_a has y up, and faces +z.
+    upright_b: np.ndarray
     confidence: float  # For the pair as a whole.
     warnings: tuple[str, ...]  # Why the confidence is low, if it is.
 
@@ -28,22 +37,79 @@ class Match:
     def low_confidence(self) -> bool:
         return self.confidence < LOW_CONFIDENCE
 
-    def transfer(self, values: Any) -> np.ndarray:
-        """Labels, colours or any other values with one row per point of A, as rows for B."""
-        values = np.asarray(values)
-        if values.shape[:1] != self.a_to_b.shape:
-            raise GaussJaxError(
-                f"the values have shape {values.shape}, but A has {len(self.a_to_b)} points"
-            )
-        return values[self.b_to_a]
+    @property
+    def a_to_b_faces(self) -> np.ndarray:
+        """The triangle of B on which each point of A lands; -1 if there is none."""
+        return self._landing.faces
+
+    @property
+    def a_to_b_weights(self) -> np.ndarray:
+        """Barycentric, for the corners of those triangles."""
+        return self._landing.weights
+
+    @property
+    def a_to_b_matrix(self) -> csr_array:
+        """Times values of B's points, it gives values of A's. A row without a match is empty."""
+        return self._landing.matrix
+
+    @property
+    def b_to_a_faces(self) -> np.ndarray:
+        return self._reversed.a_to_b_faces
+
+    @property
+    def b_to_a_weights(self) -> np.ndarray:
+        return self._reversed.a_to_b_weights
+
+    @property
+    def b_to_a_matrix(self) -> csr_array:
+        return self._reversed.a_to_b_matrix
+
+    @functools.cached_property
+    def _landing(self) -> Landing:
+        return land(self.a_on_b, self.b, self.a_to_b, self.has_match_a)
+
+    def transfer(self, values: Any, smooth: bool = False) -> np.ndarray:
+        """Labels, colours or any other values with one row per point of A, as rows for B.
+
+        `smooth` interpolates numbers over A's triangles. Rows without a match hold `NO_VALUE`.
+        """
+        values = checked_values(values, self.a, "A")
+        moved = interpolated(self.b_to_a_matrix, values) if smooth else values[self.b_to_a]
+        return marked(moved, self.has_match_b)
 
     def reversed(self) -> "Match":
         """The same match, from B to A."""
+        return self._reversed
+
+    @functools.cached_property
+    def _reversed(self) -> "Match":
         return Match(
             *(self.b, self.a, self.b_to_a, self.a_to_b, self.confidence_b, self.confidence_a),
-            *(self.b_on_a, self.a_on_b, self.confidence, self.warnings),
+            *(self.has_match_b, self.has_match_a, self.b_on_a, self.a_on_b),
+            *(self.upright_b, self.upright_a, self.confidence, self.warnings),
         )
 
     def __repr__(self) -> str:
         sizes = f"{len(self.a_to_b)} and {len(self.b_to_a)} points"
         return f"Match({sizes}, confidence {self.confidence:.2f})"
+
+
+def checked_values(values: Any, shape: Shape, name: str) -> np.ndarray:
+    values = np.asarray(values)
+    if values.shape[:1] != shape.vertices.shape[:1]:
+        raise GaussJaxError(
+            f"the values have shape {values.shape}, but {name} has {len(shape.vertices)} points"
+        )
+    return values
+
+
+def interpolated(matrix: csr_array, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise GaussJaxError(f"only numbers can be interpolated, not {values.dtype}")
+    return (matrix @ values.reshape(len(values), -1).astype(float)).reshape(-1, *values.shape[1:])
+
+
+def marked(values: np.ndarray, has_value: np.ndarray) -> np.ndarray:
+    """The same array, with `NO_VALUE` in the other rows."""
+    values[~has_value] = np.array(NO_VALUE.get(values.dtype.kind, 0)).astype(values.dtype)
+    return values

@@ -111,7 +111,9 @@ def export_run(run: Run, path: Path, inputs: Paths = ()) -> None:
     )
     record["config"]["train"]["init_from"] = None
     weights: dict[str, Any] = {
-        key: array.astype(np.float16) if key.endswith("kernel") else array
+        key: array.astype(np.float16)
+        if key.startswith("params") and key.endswith("kernel")
+        else array
         for key, array in flatten(run.variables).items()
     }
     staging = staged_folder(path.parent, inputs, {path.name: _is_export})

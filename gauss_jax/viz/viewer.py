@@ -9,7 +9,8 @@ import numpy as np
 from plotly.io import to_html
 
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.viz.shapes import facing, lightened
+from gauss_jax.viz.colouring import View, framed
+from gauss_jax.viz.shapes import lightened
 
 PAGE = string.Template("""<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>$title</title><link rel="icon" href="data:,">
@@ -22,7 +23,7 @@ $plot
 
 def _trace(shape: Shape, colours: np.ndarray, scene: str) -> dict[str, Any]:
     light, rows = lightened(shape)
-    trace = dict(zip("xyz", facing(light.vertices).astype(float).round(4).T.tolist(), strict=True))
+    trace = dict(zip("xyz", framed(light.vertices).astype(float).round(4).T.tolist(), strict=True))
     packed = (255 * colours[rows]).astype(int) @ np.array([1 << 16, 1 << 8, 1])
     codes = [f"#{colour:06x}" for colour in packed.tolist()]
     common = {
@@ -37,7 +38,7 @@ def _trace(shape: Shape, colours: np.ndarray, scene: str) -> dict[str, Any]:
     return {"type": "mesh3d", "vertexcolor": codes, **corners, **trace, **common}
 
 
-def viewer_page(views: Sequence[tuple[Shape, np.ndarray]], title: str, caption: str) -> str:
+def viewer_page(views: Sequence[View], title: str, caption: str) -> str:
     """Shapes side by side, each with an RGB colour per vertex."""
     layout: dict[str, Any] = {"margin": dict.fromkeys("lrtb", 0), "showlegend": False}
     traces = []

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.rigid import Similarity
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import (
     Member,
@@ -138,6 +139,18 @@ class Benchmark:
             )
 
 
+def random_motion(rng: np.random.Generator) -> Similarity:
+    rotation, shift = Rotation.random(rng=rng).as_matrix().T, rng.normal(size=3)
+    scale = 10 ** rng.uniform(-1, 1)
+    return Similarity(rotation, scale, scale * shift)
+
+
+def in_disguise(shape: Shape, rng: np.random.Generator) -> tuple[Shape, np.ndarray]:
+    """Turned, rescaled, moved and reordered; and the original vertex of each of its rows."""
+    condition = POINTS_ONLY if shape.faces is None else WITH_FACES
+    return _presented(Member("", shape, np.zeros(0, int)), np.zeros(0, int), condition, True, rng)
+
+
 def _presented(
     member: Member,
     marks: np.ndarray,
@@ -158,9 +171,7 @@ def _presented(
     is_noisy = rng.random((len(rows), 1)) < condition.noisy_share
     vertices = vertices[rows] + is_noisy * rng.normal(0, condition.noise, (len(rows), 3))
     if disguised:
-        vertices = (
-            Rotation.random(rng=rng).apply(vertices) + rng.normal(size=3)
-        ) * 10 ** rng.uniform(-1, 1)
+        vertices = random_motion(rng)(vertices)
     elif condition.rotated:
         vertices = vertices @ rotation_in_turn(rng).T
     return Shape(vertices, np.argsort(rows)[faces] if condition.faces else None), rows

@@ -10,10 +10,13 @@ from tqdm import tqdm
 
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.evaluation.protocol import Benchmark, Condition
+from gauss_jax.matching.evaluation.fits import score_fits
+from gauss_jax.matching.evaluation.partial import evaluate_parts, read_parts
+from gauss_jax.matching.evaluation.protocol import WITH_FACES, Benchmark, Condition
 from gauss_jax.matching.evaluation.published import published_rows
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.training.runs import Run
+from gauss_jax.viz.colouring import match_views
 from gauss_jax.viz.plots import cumulative_errors
 from gauss_jax.viz.report import Report, table
 from gauss_jax.viz.shapes import match_picture
@@ -60,6 +63,18 @@ def score(
 
 
 def evaluate(network: Network, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
+    if data and (parts := read_parts(Path(data))):
+        report = evaluate_parts(network, Path(data), parts, limit, run.name)
+    else:
+        report = _evaluate_wholes(network, run, data, limit, out)
+    record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
+    heading = f"{run.name} at step {run.step}, trained on {run.data_name}."
+    return Report(f"{heading}\n{report.text}", record | report.data, report.figure)
+
+
+def _evaluate_wholes(
+    network: Network, run: Run, data: str | None, limit: int | None, out: Path
+) -> Report:
     benchmark = Benchmark(run, data, limit)
     conditions = benchmark.conditions(network.reads_any_frame)
     results = {condition.name: score(network, benchmark, condition) for condition in conditions}
@@ -78,25 +93,24 @@ def evaluate(network: Network, run: Run, data: str | None, limit: int | None, ou
         row(MODEL, "worst_pair", ", worst pair"),
         row(MODEL, "error_by_root_area", ", ÷ √area"),
     ]
-    heading = (
-        f"{run.name} at step {run.step}, trained on {run.data_name}.\n"
-        f"Mean geodesic error ÷ diameter on {len(benchmark.pairs)} pairs of {benchmark.name}."
-    )
+    heading = f"Mean geodesic error ÷ diameter on {len(benchmark.pairs)} pairs of {benchmark.name}."
     if run.split:
         heading += run.split.seen(member.entry()[1] for member in benchmark.members)
     published = published_rows() if benchmark.follows_paper else []
     if published:
         heading += "\nPublished rows are for FAUST1k, after training on SURREAL."
 
-    a, b = (benchmark.members[index].shape for index in benchmark.pairs[0])
-    b_to_a = next(predicted_maps(network, benchmark, b, a))
-    match_picture(a, b, b_to_a).savefig(out / "match.png")
-    record: dict[str, Any] = {
-        "model": run.name,
-        "step": run.step,
-        "trained_on": run.data_name,
-        "data": benchmark.name,
-    }
+    match = network.match(*(benchmark.members[index].shape for index in benchmark.pairs[0]))
+    match_picture(match_views(match), match.confidence_b).savefig(out / "match.png")
     headline = {condition: methods[MODEL]["error"] for condition, methods in results.items()}
-    record |= {"headline": headline, "results": results, "published": published}
-    return Report(f"{heading}\n\n{table(rows + published)}", record, cumulative_errors(curves))
+    record = {
+        "data": benchmark.name,
+        "headline": headline,
+        "results": results,
+        "published": published,
+    }
+    text = f"{heading}\n\n{table(rows + published)}"
+    if network.reads_any_frame and WITH_FACES in conditions:
+        fits, record["registration"] = score_fits(network, benchmark.members, limit)
+        text += f"\n\n{fits}"
+    return Report(text, record, cumulative_errors(curves))

@@ -10,12 +10,12 @@ from ml_collections import ConfigDict
 from scipy.spatial import KDTree
 
 from gauss_jax.errors import choose
-from gauss_jax.geometry.points import centre_by_density, nearest
+from gauss_jax.geometry.points import centre_by_density, longest_axis_up, nearest
 from gauss_jax.geometry.shape import Shape, checked_points
 from gauss_jax.matching.config import pair_config
 from gauss_jax.matching.paper.batches import SURREAL_RADIUS, SURREAL_SCALE
 from gauss_jax.matching.paper.model import PairTransformer
-from gauss_jax.matching.pipeline.encoding import Encoding, build_encoding
+from gauss_jax.matching.pipeline.encoding import Encoding, Verdict, build_encoding
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples
 from gauss_jax.training.config import completed
@@ -102,7 +102,8 @@ class PairNetwork(Network):
                 scale * 2**0.5
             )
             doubt = f"only {trust.mean():.0%} of its points return when mapped there and back"
-            encodings.append(build_encoding(samples, places, spread, trust, trust.mean(), doubt))
+            verdict = Verdict(trust.mean(), doubt, longest_axis_up(samples.points))
+            encodings.append(build_encoding(samples, places, spread, trust, verdict))
         return encodings[0], encodings[1]
 
     def last_attention(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:

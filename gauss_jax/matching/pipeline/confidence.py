@@ -1,11 +1,14 @@
 """How far to trust each match, and the pair as a whole."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.result import LOW_CONFIDENCE
 
 HALF_CONFIDENCE_DOUBT = 0.16
+LEAST_SHARED = 0.1
 
 
 def point_confidence(
@@ -25,20 +28,26 @@ def point_confidence(
 
 
 def pair_confidence(
-    a: Encoding,
-    b: Encoding,
-    confidence_a: np.ndarray,
-    confidence_b: np.ndarray,
-    names: tuple[str, str],
+    sides: Sequence[Encoding],
+    matched: Sequence[np.ndarray],
+    shared: Sequence[np.ndarray],
+    names: Sequence[str],
 ) -> tuple[float, list[str]]:
-    """From 0 to 1, and the reasons if it is low."""
+    """From 0 to 1, and the reasons if it is low.
+
+    For each side, `matched` is the confidence of its points that have a match, and `shared` says
+    which of its samples do.
+    """
+    verdicts = [side.verdict for side in sides]
     warnings = [
-        f"{name}: {side.doubt}"
-        for name, side in zip(names, (a, b), strict=True)
-        if side.confidence < LOW_CONFIDENCE
+        f"{name}: {verdict.doubt}"
+        for name, verdict in zip(names, verdicts, strict=True)
+        if verdict.confidence < LOW_CONFIDENCE
     ]
-    typical = float(min(np.quantile(confidence_a, 0.75), np.quantile(confidence_b, 0.75)))
-    overall = min(a.confidence, b.confidence, typical)
+    if max(share.mean() for share in shared) < LEAST_SHARED or not all(map(len, matched)):
+        return 0.0, warnings or ["the two have almost no part in common"]
+    typical = min(float(np.quantile(confidence, 0.75)) for confidence in matched)
+    overall = min(typical, *(verdict.confidence for verdict in verdicts))
     if typical < LOW_CONFIDENCE and not warnings:
         warnings = ["the model is unsure of most points"]
-    return overall, warnings
+    return float(overall), warnings

@@ -1,12 +1,15 @@
 """A shape's samples, each with a "place": a vector that corresponding points have in common."""
 
+import functools
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine, neighbour_matrix
-from gauss_jax.geometry.points import nearest
+from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine
+from gauss_jax.geometry.points import nearest, row_matrix
+from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import edge_graph, nearest_along
 from gauss_jax.matching.pipeline.samples import Samples
 
@@ -22,16 +25,34 @@ LONGEST_PATH = 0.25  # Along the edges, to a sure sample.
 MOST_GRAPH_VERTICES = 200_000
 
 
-class Encoding(NamedTuple):
+class Verdict(NamedTuple):
+    """What a network makes of a shape as a whole."""
+
+    confidence: float  # That it was understood.
+    doubt: str  # In words, why it may not have been.
+    upright: np.ndarray  # The rotation of its rows that shows it best: y up, seen from +z.
+    is_partial: bool = False
+
+
+@dataclass(frozen=True)
+class Encoding:
     samples: Samples
     places: LocalAffine
     spread: np.ndarray  # Of each sample's place, as a length.
     trust: np.ndarray  # 0 to 1.
     neighbours: np.ndarray  # Of each sample along the surface, and
     distances: np.ndarray  # how far they are.
-    owners: np.ndarray  # The sample that speaks for each vertex.
-    confidence: float  # That the whole shape was understood.
-    doubt: str  # In words, why it may not have been.
+    verdict: Verdict
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """The sample that speaks for each vertex."""
+        return _owners(self.samples, self.places.values, self.trust)
+
+    def of_samples(self) -> "Encoding":
+        """The same, as if the shape had no other points than its samples."""
+        shape = Shape(self.samples.original(self.samples.points))
+        return replace(self, samples=self.samples._replace(shape=shape, vertex_normals=None))
 
 
 def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:
@@ -46,8 +67,7 @@ def build_encoding(
     places: np.ndarray,
     spread: np.ndarray,
     trust: np.ndarray,
-    confidence: float,
-    doubt: str,
+    verdict: Verdict,
 ) -> Encoding:
     trust = np.maximum(trust, LEAST_TRUST)
     field = _smoothed_places(samples, places, trust)
@@ -55,8 +75,7 @@ def build_encoding(
     joint = np.column_stack([SPACE_SHARE * samples.points, PLACE_SHARE * field.values])
     joint = joint.astype(np.float32)
     distances, neighbours = KDTree(joint).query(joint, min(SURFACE_NEIGHBOURS, len(joint)))
-    owners = _owners(samples, field.values, trust)
-    return Encoding(samples, field, spread, trust, neighbours, distances, owners, confidence, doubt)
+    return Encoding(samples, field, spread, trust, neighbours, distances, verdict)
 
 
 def _smoothed_places(samples: Samples, places: np.ndarray, trust: np.ndarray) -> LocalAffine:
@@ -65,7 +84,7 @@ def _smoothed_places(samples: Samples, places: np.ndarray, trust: np.ndarray) ->
     distances, close = KDTree(oriented).query(oriented, FIT_NEIGHBOURS)
     spacing = np.median(distances[:, SPACING_RANK])
     same_part = np.square(places[close] - places[:, None]).sum(-1) / (SAME_PART + spacing) ** 2
-    kernel = neighbour_matrix(close, np.exp(-np.square(distances / spacing) - same_part))
+    kernel = row_matrix(close, np.exp(-np.square(distances / spacing) - same_part))
     return fit_local_affine(samples.points, places, trust, kernel, spacing / SPACINGS_PER_RIDGE)
 
 

@@ -1,19 +1,31 @@
 """From two encodings to smooth deformations of each shape onto the other."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial import KDTree
 
-from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine, neighbour_matrix
+from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine
+from gauss_jax.geometry.points import row_matrix
 from gauss_jax.matching.pipeline.encoding import Encoding
+from gauss_jax.matching.pipeline.overlap import spacing
 
 SIGMAS = (0.06, 0.05, 0.04, 0.03, 0.03)  # Of the fits, round by round.
 PLACE_WEIGHT = 0.9  # Of the network's places against positions, when matches are renewed.
 OUTLIER_DISTANCE = 0.12
+LEAST_SHARE = 1e-3
 
 
-def deform(a: Encoding, b: Encoding, refine: bool) -> tuple[LocalAffine, LocalAffine]:
-    """A onto B and B onto A. Each round fits local affine maps to the matches, then renews them."""
+def deform(
+    a: Encoding, b: Encoding, shared: tuple[np.ndarray, np.ndarray], refine: bool
+) -> tuple[LocalAffine, LocalAffine]:
+    """A onto B and B onto A. Each round fits local affine maps to the matches, then renews them.
+
+    `shared` says for the samples of each whether the other has that part.
+    """
     keys = a.places.values, b.places.values
+    a_share, b_share = (np.maximum(share, LEAST_SHARE) for share in shared)
+    a, b = replace(a, trust=a.trust * a_share), replace(b, trust=b.trust * b_share)
     for sigma in SIGMAS if refine else SIGMAS[-1:]:
         # Each side's matches also constrain the other's fit, which spreads them over the surface.
         forward, backward = KDTree(keys[1]).query(keys[0]), KDTree(keys[0]).query(keys[1])
@@ -41,9 +53,7 @@ def _fit(
     weights[count:] *= count / len(target.trust)
     trust = np.bincount(rows, weights)
     sums = [np.bincount(rows, weights * axis[matches]) for axis in target.samples.points.T]
-    sigma = max(sigma, 0.8 * np.median(source.distances[:, 4]))  # A sparse scan needs wider fits.
-    kernel = neighbour_matrix(
-        source.neighbours, np.exp(np.square(source.distances) / (-2 * sigma**2))
-    )
+    sigma = max(sigma, 0.8 * spacing(source))  # A sparse scan needs wider fits.
+    kernel = row_matrix(source.neighbours, np.exp(np.square(source.distances) / (-2 * sigma**2)))
     targets = np.stack(sums, axis=1) / trust[:, None]
     return fit_local_affine(source.samples.points, targets, trust, kernel, sigma / 10)

@@ -6,7 +6,13 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.cleaning import find_floor, object_areas
-from gauss_jax.geometry.points import rms_radius, spatial_order, systematic_sample, unit
+from gauss_jax.geometry.points import (
+    distinct_rows,
+    rms_radius,
+    spatial_order,
+    systematic_sample,
+    unit,
+)
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import face_areas, outward_faces, sample_surface, vertex_normals
 
@@ -27,7 +33,16 @@ class Samples(NamedTuple):
     vertex_normals: np.ndarray | None
 
     def standard_vertices(self) -> np.ndarray:
-        return (self.shape.vertices - self.centre) * self.scale
+        return self.standard(self.shape.vertices)
+
+    def standard(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.centre) * self.scale
+
+    def original(self, points: np.ndarray) -> np.ndarray:
+        return points.astype(np.float64) / self.scale + self.centre
+
+    def scaled(self, factor: float) -> "Samples":
+        return self._replace(points=factor * self.points, scale=factor * self.scale)
 
 
 def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
@@ -64,7 +79,7 @@ def _candidates(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Distinct points, their normals, and the normals of all vertices."""
     vertices, faces = shape
-    if faces is not None and _faces_describe(shape):
+    if faces is not None and faces_describe(shape):
         sample = sample_surface(
             vertices, faces, int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)), rng, EVENNESS
         )
@@ -72,16 +87,14 @@ def _candidates(
         normals = None if outward is None else vertex_normals(vertices, outward)
         points = sample @ vertices
         return points, 0 * points if normals is None else unit(sample @ normals), normals
-    # Sorting first makes the choice independent of the file's order.
-    direction = np.array([1, np.sqrt(2), np.pi])
-    rows = np.unique((vertices - vertices.min(0)) @ direction, return_index=True)[1]
+    rows = distinct_rows(vertices)
     points = vertices[
         rng.choice(rows, MOST_CANDIDATES, replace=False) if len(rows) > MOST_CANDIDATES else rows
     ]
     return points, 0 * points, None
 
 
-def _faces_describe(shape: Shape) -> bool:
+def faces_describe(shape: Shape) -> bool:
     """False for a cloud that happens to carry a few faces."""
     assert shape.faces is not None
     is_used = np.bincount(shape.faces.ravel(), minlength=len(shape.vertices)) > 0

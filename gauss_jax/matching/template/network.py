@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from scipy.spatial import KDTree
 
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.config import template_config
 from gauss_jax.matching.data.collection import GENERATED_BODIES
-from gauss_jax.matching.pipeline.encoding import Encoding, build_encoding, oriented_points
+from gauss_jax.matching.pipeline.encoding import Encoding, Verdict, build_encoding, oriented_points
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import Samples, draw_samples
+from gauss_jax.matching.result import LOW_CONFIDENCE
+from gauss_jax.matching.template import verdict
+from gauss_jax.matching.template.adapter import adapted
 from gauss_jax.matching.template.contact import choose_places
 from gauss_jax.matching.template.model import (
     Placement,
@@ -30,6 +32,10 @@ from gauss_jax.training.task import Variables
 SURE_SPREAD = 0.12
 # After two, four and six views: the share of doubtful samples that calls for more views.
 DOUBT_FOR_MORE_VIEWS = (0.015, 0.1, 0.1)
+WHOLE = 0.97  # The share of the template that a whole shape covers.
+# Confidence runs from 0 to 1 over these shares of the template, and from 1 to 0 over this stretch.
+ENOUGH_OF_A_WHOLE, ENOUGH_OF_A_PART, UNEVENNESS = (0.8, 1), (0.04, 0.16), (2, 3)
+PART_SIZES = 0.1, 1.5
 UNSEEN_WEIGHT = 0.15  # Of a view's opinion on a sample that it left out, taken from the nearest.
 
 
@@ -68,7 +74,8 @@ class TemplateNetwork(Network):
     def __init__(self, config: ConfigDict, variables: Variables, data_name: str) -> None:
         self.config = config = completed(config, template_config())
         self.model = TemplateTransformer(**config.model.to_dict())
-        self.variables = jax.device_put(variables)
+        self._stored = variables
+        self.variables = jax.device_put({"params": variables["params"]})
         self._anchors = np.asarray(variables["constants"]["anchors"])
         self._reference: tuple[NamedShape | None, Future[Encoding] | None] = None, None
         self._subject = (
@@ -87,24 +94,43 @@ class TemplateNetwork(Network):
                 yield first.result(), second, name
 
     def encode(self, shape: Shape, name: object = "shape") -> Encoding:
-        """Look at the shape in two frames, and in more while many of its points are in doubt."""
+        """Read the shape as a whole one and, if it does not seem to be, as a part."""
         options = draw_samples(shape, 2 * self.config.data.points, name)
-        reading = max(map(self._look_twice, options), key=lambda option: option.trust.mean())
-        for share in DOUBT_FOR_MORE_VIEWS:
-            if np.mean(reading.trust < 0.3) > share:
-                reading = self._look_twice(*reading[:3])
-        samples, _, _, (both, masses, spread), trust = reading
-        places = both[choose_places(samples.points, both, masses), np.arange(len(trust))]
-        return build_encoding(samples, places, spread, trust, *self._judge(places, trust))
+        reading = self._glance(self.variables, options)
+        if self._partial is not None and self._coverage(reading) < WHOLE:
+            part = self._glance(self._partial, options)
+            if self._coverage(part) < WHOLE:
+                return self._encoding(self._studied(self._partial, part), as_part=True)
+        return self._encoding(self._studied(self.variables, reading), as_part=False)
 
-    def _look_twice(self, samples: Samples, views: int = 0, votes: Any = 0) -> _Reading:
+    @functools.cached_property
+    def _partial(self) -> Variables | None:
+        """The weights that read partial scans, if there are any."""
+        if self.config.data.partial:
+            return self.variables
+        return jax.device_put(adapted(self._stored))
+
+    def _glance(self, variables: Variables, options: list[Samples]) -> _Reading:
+        readings = (self._look_twice(variables, samples) for samples in options)
+        return max(readings, key=lambda reading: reading.trust.mean())
+
+    def _studied(self, variables: Variables, reading: _Reading) -> _Reading:
+        """Look in more frames while many of the points are in doubt."""
+        for share in DOUBT_FOR_MORE_VIEWS:
+            if np.mean(reading.trust < verdict.TRUSTED) > share:
+                reading = self._look_twice(variables, *reading[:3])
+        return reading
+
+    def _look_twice(
+        self, variables: Variables, samples: Samples, views: int = 0, votes: Any = 0
+    ) -> _Reading:
         size, count = self.config.data.points, len(samples.points)
         oriented = np.column_stack([samples.points, samples.normals]).astype(np.float32)
         keys = oriented_points(samples.points, samples.normals)
         for view in (views, views + 1):
             offset = (view / 2 + view // 2 * 0.38) % 1 if count > size else 0
             rows = np.roll(((np.arange(size) + offset) * count / size).astype(int), view)
-            found = _view(self.model, self.variables, oriented[rows], (0, 3, 1, 2)[view % 4])
+            found = _view(self.model, variables, oriented[rows], (0, 3, 1, 2)[view % 4])
             source = nearest(keys, keys[rows])
             weights = np.where(rows[source] == np.arange(count), 1, UNSEEN_WEIGHT).astype(
                 np.float32
@@ -115,13 +141,25 @@ class TemplateNetwork(Network):
         placement = places[:, :count], masses[:, :count], spread[:count]
         return _Reading(samples, views + 2, votes, placement, trust[:count])
 
-    def _judge(self, places: np.ndarray, trust: np.ndarray) -> tuple[float, str]:
-        recognised = float(trust.mean())
-        if recognised < 0.5:
-            return (
-                recognised * 0.8,
-                f"only {recognised:.0%} of it is recognised as part {self._subject}",
-            )
-        covered = np.mean(KDTree(places[trust > 0.3]).query(self._anchors)[0] < 0.11)
-        confidence = min(recognised, float(np.interp(covered, (0.8, 1), (0, 1))))
-        return confidence, f"it covers only about {covered:.0%} {self._subject}"
+    def _coverage(self, reading: _Reading) -> float:
+        return verdict.coverage(reading.placement[0][0], reading.trust, self._anchors)
+
+    def _encoding(self, reading: _Reading, as_part: bool) -> Encoding:
+        samples, _, _, (both, masses, spread), trust = reading
+        size, unevenness = verdict.stretch(samples.points, both[0], trust)
+        if as_part:  # A part's own radius says nothing of the whole's.
+            samples = samples.scaled(float(np.clip(size, *PART_SIZES)))
+        places = both[choose_places(samples.points, both, masses), np.arange(len(trust))]
+        recognised, covered = float(trust.mean()), verdict.coverage(places, trust, self._anchors)
+        enough = ENOUGH_OF_A_PART if as_part else ENOUGH_OF_A_WHOLE
+        doubts = {
+            f"only {recognised:.0%} of it is recognised as part {self._subject}": recognised,
+            f"it covers only about {covered:.0%} {self._subject}": np.interp(
+                covered, enough, (0, 1)
+            ),
+            f"it lacks the proportions {self._subject}": np.interp(unevenness, UNEVENNESS, (1, 0)),
+        }
+        doubt = next((k for k, v in doubts.items() if v < LOW_CONFIDENCE), "")
+        turn = verdict.upright(samples.points, places, trust, self._anchors)
+        found = Verdict(float(min(doubts.values())), doubt, turn, as_part)
+        return build_encoding(samples, places, spread, trust, found)

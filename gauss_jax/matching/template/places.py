@@ -12,6 +12,7 @@ from gauss_jax.matching.pipeline.samples import RADIUS
 
 GEODESIC_DIMENSIONS = 9
 LANDMARKS = 200
+POSITION_SHARE, GEODESIC_SHARE = 0.75, 0.65
 
 
 class Template(NamedTuple):
@@ -33,5 +34,7 @@ def build_template(shape: Shape, anchors: int) -> Template:
     values, vectors = values[-GEODESIC_DIMENSIONS:], vectors[:, -GEODESIC_DIMENSIONS:]
     vectors *= np.sign(vectors[0])  # Libraries differ in the signs that they return.
     spread = -0.5 * (squared.T - among.mean(0)) @ (vectors / np.sqrt(np.maximum(values, 1e-6)))
-    places = np.concatenate([0.75 * vertices, 0.65 * spread], axis=1).astype(np.float32)
+    places = np.concatenate([POSITION_SHARE * vertices, GEODESIC_SHARE * spread], axis=1).astype(
+        np.float32
+    )
     return Template(places, places[farthest_points(places, anchors)])

@@ -21,9 +21,9 @@ from gauss_jax.segmentation.evaluation.ground import (
     terrain_error,
 )
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, headline_figures, scores
+from gauss_jax.viz.clouds import difference_picture
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
-from gauss_jax.viz.shapes import difference_picture
 
 log = logging.getLogger(__name__)
 

@@ -29,9 +29,9 @@ from gauss_jax.segmentation.evaluation.scoring import (
 )
 from gauss_jax.segmentation.segmenter import Segmenter
 from gauss_jax.training.runs import Run, check_unchanged
+from gauss_jax.viz.clouds import class_picture
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
-from gauss_jax.viz.shapes import class_picture
 
 PUBLISHED = {
     "s3dis": "66.56 on Area 5",

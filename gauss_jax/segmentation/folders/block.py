@@ -211,7 +211,7 @@ class Block(NamedTuple):
         return Outcome(tile.name, row, outputs)
 
     def _draw(self, tile: Tile, cloud: "_Cloud", names: dict[int, str]) -> Any:
-        from gauss_jax.viz.shapes import class_picture
+        from gauss_jax.viz.clouds import class_picture
 
         labels, terrain = cloud.labels[cloud.rows[tile.name]], None
         rows, xyz = preview_points(cloud.reads[tile.name](), len(labels))

@@ -1,4 +1,4 @@
-"""What users attach to A and want on B: a value for each point, and landmarks."""
+"""What users attach to one shape and want on the other: values of its points, and landmarks."""
 
 import csv
 import re
@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.geometry.points import nearest, rms_radius
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io import columns, headers, tables
-from gauss_jax.matching.result import Match
+from gauss_jax.matching.registration.landmarks import Pairs, nearest_to_landmarks
+from gauss_jax.matching.registration.result import Fit
+from gauss_jax.matching.result import Match, marked
 
-FARTHEST_LANDMARK = 0.4  # In RMS radii: 20 cm on a body, which leaves room for joint centres.
 INDEX_NAMES = re.compile(r"(vertex|point)?\W?_?(index|idx|vertex|point)|vid|vertex\W?_?id")
 LABEL_NAMES = re.compile(r"(label|class|name|value|part|segment|region|landmark|id)s?")
 LANDMARK_NAMES = re.compile(
@@ -76,7 +76,7 @@ def write_values(values: Values, result: Match, folder: Path) -> None:
         with target.open("wb") as file:
             np.save(file, moved)
         return
-    lines = [*values.header, *moved]
+    lines = [*values.header, *(line or "" for line in moved)]  # Blank where there is no match.
     if values.suffix.lower() in (".csv", ".tsv"):  # A spreadsheet will open it.
         separator = max(",;\t", key=lines[0].count)
         rows = [next(csv.reader([line], delimiter=separator), []) for line in lines]
@@ -87,12 +87,13 @@ def write_values(values: Values, result: Match, folder: Path) -> None:
 
 
 class Landmarks(NamedTuple):
-    points: np.ndarray  # Of A.
+    points: np.ndarray  # The shape's nearest to
+    positions: np.ndarray  # these.
     names: list[str]  # Empty where there is none.
 
 
-def read_landmarks(path: Path, a: Shape) -> Landmarks:
-    """Points of A, given by 0-based index or by position."""
+def read_landmarks(path: Path, shape: Shape, name: str) -> Landmarks:
+    """Points of a shape, given by 0-based index or by position."""
     with reading(path, "landmarks"):
         table = tables.open_table(path, 1)
         header = headers.find_header(table, LANDMARK_NAMES, allow_titles=False)
@@ -108,19 +109,32 @@ def read_landmarks(path: Path, a: Shape) -> Landmarks:
         or "".join(tables.REMARK.findall(line)).lstrip("# \t")
         for line in lines
     ]
+    vertices = shape.vertices
     if len(chosen) == 3:
-        points = nearest(numbers, a.vertices)
-        gaps = np.linalg.norm(numbers - a.vertices[points], axis=1) / rms_radius(a.vertices)
-        if gaps.max() > FARTHEST_LANDMARK:
-            raise GaussJaxError(
-                f"{path}: landmark {gaps.argmax() + 1} is far from A; use A's frame and units"
-            )
-        return Landmarks(points, names)
-    if (numbers % 1).any() or numbers.min() < 0 or numbers.max() >= len(a.vertices):
+        return Landmarks(nearest_to_landmarks(numbers, vertices, path, name), numbers, names)
+    if (numbers % 1).any() or numbers.min() < 0 or numbers.max() >= len(vertices):
         raise GaussJaxError(
-            f"{path}: landmarks must be whole numbers from 0 to {len(a.vertices) - 1}"
+            f"{path}: landmarks must be whole numbers from 0 to {len(vertices) - 1}"
         )
-    return Landmarks(numbers[:, 0].astype(int), names)
+    points = numbers[:, 0].astype(int)
+    return Landmarks(points, vertices[points], names)
+
+
+def paired(own: Landmarks, theirs: Landmarks, path: Path) -> Pairs:
+    """A template's landmarks with those of a scan, from `path`: by name, or else in order."""
+    if not all(own.names + theirs.names):
+        if len(own.points) != len(theirs.points):
+            raise GaussJaxError(
+                f"{path}: has {len(theirs.points)} landmarks, but the template has "
+                f"{len(own.points)}; name them all in both files, or give as many"
+            )
+        return Pairs(own.points, theirs.positions)
+    for name in theirs.names:
+        if own.names.count(name) != 1 or theirs.names.count(name) != 1:
+            raise GaussJaxError(
+                f"{path}: {name!r} must name one landmark here, and one of the template"
+            )
+    return Pairs(own.points[list(map(own.names.index, theirs.names))], theirs.positions)
 
 
 def _landmark_columns(table: tables.Table, header: headers.Header) -> list[int]:
@@ -141,9 +155,20 @@ def _landmark_columns(table: tables.Table, header: headers.Header) -> list[int]:
     )
 
 
-def write_landmarks(landmarks: Landmarks, result: Match, path: Path) -> None:
-    rows: list[list[object]] = [["point", "x", "y", "z", "confidence", "name"]]
-    for point, name in zip(*landmarks, strict=True):
-        found, confidence = int(result.a_to_b[point]), round(float(result.confidence_a[point]), 4)
-        rows.append([found, *result.b.vertices[found].tolist(), confidence, name])
-    tables.write_csv(path, rows if any(landmarks.names) else [row[:-1] for row in rows])
+def write_landmarks(landmarks: Landmarks, result: Match | Fit, path: Path) -> None:
+    """One with no counterpart has point -1 and no position."""
+    rows = landmarks.points
+    if isinstance(result, Fit):
+        points, positions = rows, result.vertices[rows]
+        is_found, confidence = result.seen[rows], result.vertex_confidence[rows]
+    else:
+        points, positions = result.a_to_b[rows], result.b.vertices[result.a_to_b[rows]]
+        is_found, confidence = result.has_match_a[rows], result.confidence_a[rows]
+    columns = (
+        marked(points.copy(), is_found),
+        *marked(positions, is_found).T,
+        confidence.astype(float).round(4),
+    )
+    lines = [["point", "x", "y", "z", "confidence", "name"]]
+    lines += map(list, zip(*(column.tolist() for column in columns), landmarks.names, strict=True))
+    tables.write_csv(path, lines if any(landmarks.names) else [line[:-1] for line in lines])

@@ -1,0 +1,1 @@
+"""`gauss-jax match` and `gauss-jax register`: files in, files out."""

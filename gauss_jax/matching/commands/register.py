@@ -1,0 +1,186 @@
+"""`gauss-jax register`: a template and scans in, a mesh for each scan out."""
+
+import argparse
+import functools
+import logging
+import time
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.batch.jobs import Item, Job, Outcome, failure
+from gauss_jax.batch.runner import run_folder
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io import tables
+from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
+from gauss_jax.io.polygons import MESH_SUFFIXES, Polygons, is_mesh_kind, read_polygons, write_mesh
+from gauss_jax.io.shapes import read_shape
+from gauss_jax.matching.api import coloured, load_model
+from gauss_jax.matching.commands.annotations import (
+    Landmarks,
+    paired,
+    read_landmarks,
+    write_landmarks,
+)
+from gauss_jax.matching.commands.scans import FoundScan, find_scans, states
+from gauss_jax.matching.pipeline.network import NamedShape, Network
+from gauss_jax.matching.registration.registering import check_template, register_shapes
+from gauss_jax.matching.registration.result import Fit
+from gauss_jax.training.runs import ModelSource
+
+log = logging.getLogger(__name__)
+
+VERTICES, LANDMARKS, PICTURE = BESIDE = ".vertices.csv", ".landmarks.csv", ".png"
+
+
+class Request(NamedTuple):
+    """The command's arguments, but for those of each scan."""
+
+    template: Path
+    model: ModelSource
+    columns: str | None
+    landmarks: Path | None
+    no_pictures: bool
+    states: str
+
+
+class Frame(NamedTuple):
+    name: str
+    scan: Path
+    landmarks: Path | None
+    out: Path
+
+
+def register_files(args: argparse.Namespace) -> None:
+    if args.scan_landmarks and not args.landmarks:
+        raise GaussJaxError("--scan-landmarks needs the template's too: add --landmarks")
+    template, landmarks = files = [
+        path and path.absolute() for path in (args.template, args.landmarks)
+    ]
+    model = ModelSource.of(args.model, args.checkpoint)
+    request = Request(template, model, args.columns, landmarks, args.no_pictures, states(files))
+    if args.scan.is_dir():
+        return _register_folder(request, args)
+    if args.sequence or args.format:
+        raise GaussJaxError(f"{args.scan}: is not a folder, which --sequence and --format are for")
+    if args.out.suffix.lower() not in MESH_SUFFIXES:
+        raise GaussJaxError(f"{args.out}: a fit can be written as {' or '.join(MESH_SUFFIXES)}")
+    _register(request, Frame(args.scan.name, args.scan, args.scan_landmarks, args.out), None, True)
+    log.info("The fit is %s, in the scan's frame and units.", args.out)
+
+
+def _register_folder(request: Request, args: argparse.Namespace) -> None:
+    if args.scan_landmarks and not args.scan_landmarks.is_dir():
+        raise GaussJaxError(f"{args.scan_landmarks}: must be a folder, with a file for each scan")
+    if args.out.suffix.lower() in MESH_SUFFIXES and not args.out.is_dir():
+        raise GaussJaxError(f"{args.out}: must name a folder, since {args.scan} is one")
+    _prepared(request)  # What is wrong with the template or the model is wrong for every scan.
+    is_obj = request.template.suffix.lower() == ".obj"
+    suffix, out = f".{args.format or ('obj' if is_obj else 'ply')}", args.out.resolve()
+    recipe, jobs = [request.model.checksum, *map(str, request[2:]), suffix], []
+    groups = find_scans(args.scan, out, (request.template, request.landmarks))
+    for group in groups if args.sequence else [[scan] for scans in groups for scan in scans]:
+        frames = [
+            Frame(s.name, s.path, _landmark_file(args.scan_landmarks, s), Path(f"{s.stem}{suffix}"))
+            for s in group
+        ]
+        items, history = [], 0  # A frame depends on all before it.
+        for frame in frames:
+            own = states((frame.scan, frame.landmarks))
+            items.append(Item(frame.name, [recipe, own, history], 1))
+            history = zlib.crc32(own.encode(), history)
+        jobs.append(Job(items, functools.partial(_job, request, frames)))
+    run_folder(jobs, out, "scan", args.scheduler)
+
+
+def _landmark_file(folder: Path | None, scan: FoundScan) -> Path | None:
+    if folder is None or not (place := (folder / scan.name).parent.absolute()).is_dir():
+        return None
+    found = (place / f"{scan.path.stem}{suffix}" for suffix in tables.SUFFIXES)
+    return next((path for path in found if path.is_file() and not path.samefile(scan.path)), None)
+
+
+@functools.lru_cache(1)
+def _prepared(request: Request) -> tuple[Network, NamedShape, Polygons, Landmarks | None]:
+    path = request.template
+    check_template(template := read_shape(path), str(path))
+    file = request.landmarks
+    landmarks = read_landmarks(file, template, "the template") if file else None
+    return request.model.loaded(load_model), (template, str(path)), read_polygons(path), landmarks
+
+
+def _job(request: Request, frames: list[Frame], due: Collection[str], _: Path) -> Iterator[Outcome]:
+    last: Frame | None = None
+    for frame in frames:
+        if frame.name in due:
+            start = time.perf_counter()
+            try:  # From the file, so that a resumed sequence is the same as an unbroken one.
+                previous = last and read_shape(last.out).vertices
+                fit, outputs = _register(request, frame, previous, False)
+            except Exception as error:
+                yield failure(frame.name, error)
+                continue
+            yield Outcome(frame.name, _row(fit, frame, time.perf_counter() - start), outputs)
+        last = frame
+
+
+def _row(fit: Fit, frame: Frame, seconds: float) -> dict[str, object]:
+    return {
+        "mesh": frame.out.name,
+        "distance": float(f"{fit.distance:.3g}"),
+        "seen": round(float(fit.seen.mean()), 3),
+        "stretch": round(fit.stretch, 3),
+        "confidence": round(fit.confidence, 3),
+        "low_confidence": fit.low_confidence,
+        "warnings": "; ".join(fit.warnings),
+        "landmarks": frame.landmarks.name if frame.landmarks else "",
+        "seconds": round(seconds, 2),
+    }
+
+
+def _register(
+    request: Request, frame: Frame, previous: np.ndarray | None, is_named: bool
+) -> tuple[Fit, list[Path]]:
+    """The fit on one scan, and the files that it wrote. `is_named` if the user named the mesh."""
+    out, beside = frame.out, [frame.out.with_suffix(suffix) for suffix in BESIDE]
+    inputs = [p for p in (request.template, request.landmarks, frame.scan, frame.landmarks) if p]
+    named = {out.name: is_mesh_kind} if is_named else {}
+    check_replaceable(out, inputs, named.get(out.name))
+    network, template, polygons, landmarks = _prepared(request)
+    scan, pairs = read_shape(frame.scan, request.columns), None
+    if landmarks and frame.landmarks:
+        pairs = paired(
+            landmarks, read_landmarks(frame.landmarks, scan, str(frame.scan)), frame.landmarks
+        )
+    fit = register_shapes(network, template, (scan, str(frame.scan)), pairs, previous)
+    fit = coloured(fit, frame.scan, request.columns)
+    values: dict[str, np.ndarray] = {
+        "seen": fit.seen.astype(np.uint8),
+        "confidence": fit.vertex_confidence.astype(np.float32),
+        "distance": fit.distances.astype(np.float32),
+    }
+    with staged_folder(out.parent, inputs, named) as scratch:
+        mesh = scratch / out.name
+        write_mesh(mesh, fit.vertices, polygons, fit.colours, values, out.parent.absolute())
+        rows = np.column_stack([*values.values()])
+        np.savetxt(
+            mesh.with_suffix(VERTICES), rows, "%d,%.4f,%.3g", header=",".join(values), comments=""
+        )
+        if landmarks:
+            write_landmarks(landmarks, fit, mesh.with_suffix(LANDMARKS))
+        if not request.no_pictures:
+            from gauss_jax.viz.shapes import fit_picture
+
+            fit_picture(fit, frame.scan.name).savefig(mesh.with_suffix(PICTURE))
+        written = [out.with_name(path.name) for path in scratch.iterdir()]
+    remove_ours({*beside} - {*written}, inputs)  # They would describe an earlier fit.
+    log.info(
+        "%s: mean distance %.3g; %.0f%% of the template is seen; confidence %.2f",
+        *(frame.name, fit.distance, 100 * fit.seen.mean(), fit.confidence),
+    )
+    if fit.low_confidence:
+        log.warning("Low confidence; do not rely on this fit. %s.", "; ".join(fit.warnings))
+    return fit, written

@@ -1,0 +1,1 @@
+"""Fit a template mesh onto a scan, starting from their match."""

@@ -1,0 +1,97 @@
+"""A net that keeps its local shape, up to rotation and scale, while its vertices are pulled.
+
+With rest positions t, it minimises over positions x, and a rotation R and scale s for each vertex,
+
+    ½ Σᵢ Σⱼ |xᵢ − xⱼ − sᵢ Rᵢ (tᵢ − tⱼ)|²  +  Σᵢ (xᵢᵀ Mᵢ xᵢ − 2 fᵢ · xᵢ)
+
+where j runs over i's neighbours. The pulls M and f change as the fit goes on, and differ by
+direction. ADMM keeps them out of the sparse system, so that one factorisation serves throughout.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.rigid import cofactors, nearest_rotations
+from gauss_jax.geometry.surface import vertex_areas
+
+LARGEST_SCALE = 1.35
+
+
+class Pulls(NamedTuple):
+    stiffness: np.ndarray  # M, (3, 3, n)
+    force: np.ndarray  # f, (3, n)
+
+    @classmethod
+    def towards(cls, targets: np.ndarray, weights: np.ndarray) -> "Pulls":
+        return cls(np.eye(3)[..., None] * weights, targets.T * weights)
+
+    def plus(self, other: "Pulls") -> "Pulls":
+        return Pulls(self.stiffness + other.stiffness, self.force + other.force)
+
+
+class Elastic:
+    """`stride` is about how far along the surface a pull spreads in one step."""
+
+    def __init__(self, net: Net, stride: float) -> None:
+        self.net, count = net, len(net.vertices)
+        links = sparse.csr_array(net.graph + net.graph.T > 0, dtype=np.float32)
+        starts, ends = links.nonzero()
+        degrees, edges = links.sum(1), net.vertices[starts] - net.vertices[ends]
+        areas = vertex_areas(net.vertices, net.faces)
+        self.areas = areas + 0.01 * areas.mean()
+
+        def along(axis: int) -> sparse.csr_array:
+            lengths = sparse.csr_array((edges[:, axis], (starts, ends)), (count, count))
+            return sparse.diags_array(lengths.sum(1)) - lengths
+
+        # Times positions, it gives the covariance of each vertex's edges with those at rest.
+        self._covariances = sparse.vstack([along(axis) for axis in range(3)], "csr", np.float32)
+        self._divergence = self._covariances.T.tocsr() / 2
+        self._sizes = np.bincount(starts, np.square(edges).sum(1), count).astype(np.float32)
+        self._averaging = (
+            sparse.diags_array(1 / (degrees + 1)) @ (links + sparse.eye_array(count))
+        ).astype(np.float32)
+        self._penalty = (self.areas / stride**2).astype(np.float32)
+        system = sparse.diags_array(degrees + self._penalty.astype(float)) - links
+        self._solver = splu(
+            system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        )
+        self._dual = np.zeros((3, count), np.float32)
+
+    def smoothed(self, values: np.ndarray, rounds: int) -> np.ndarray:
+        for _ in range(rounds):
+            values = self._averaging @ values
+        return values
+
+    def frames(
+        self, positions: np.ndarray, rings: int, freedom: np.ndarray | float = 1
+    ) -> np.ndarray:
+        """s·R as (n, 3, 3), for rows. Wider `rings` resist bending; `freedom` 0 fixes s at 1."""
+        own = (self._covariances @ positions.astype(np.float32)).reshape(3, -1, 3).swapaxes(0, 1)
+        sums = self.smoothed(np.column_stack([own.reshape(-1, 9), self._sizes]), rings)
+        covariances = np.ascontiguousarray((sums[:, :9] / sums[:, 9:]).T).reshape(3, 3, -1)
+        rotations = nearest_rotations(covariances)
+        scales = np.einsum("abn,abn->n", rotations, covariances).clip(
+            1 / LARGEST_SCALE, LARGEST_SCALE
+        )
+        return (rotations * (1 + freedom * (scales - 1))).transpose(2, 0, 1)
+
+    def relax(
+        self, positions: np.ndarray, frames: np.ndarray, pulls: Pulls, steps: int
+    ) -> np.ndarray:
+        """Steps towards the best positions for these frames and pulls."""
+        shaping = (self._divergence @ frames.swapaxes(0, 1).reshape(-1, 3)).T
+        stiffness = pulls.stiffness + np.eye(3)[..., None] * self._penalty
+        adjugate = cofactors(stiffness)
+        inverse = (adjugate / np.einsum("an,an->n", adjugate[0], stiffness[0])).astype(np.float32)
+        free, force = positions.T.astype(np.float32), pulls.force.astype(np.float32)
+        for _ in range(steps):
+            pulled = np.einsum("abn,bn->an", inverse, force + self._penalty * (free + self._dual))
+            self._dual += free - pulled
+            load = shaping + self._penalty * (pulled - self._dual)
+            free = self._solver.solve(load.T).T.astype(np.float32)
+        return np.einsum("abn,bn->na", inverse, force + self._penalty * (free + self._dual))

@@ -1,0 +1,47 @@
+"""What the match and the user's landmarks say about where each vertex belongs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.surface import nearest_along
+from gauss_jax.matching.registration.elastic import Pulls
+
+LANDMARK_SIGMA = 0.1  # Along the surface, how far a landmark corrects the match.
+PIN = 30.0  # The weight of a landmark, beside about 6 for a vertex's edges.
+GUIDE_REACH = 0.04  # A match that is further off than this is doubted.
+
+
+class Guide(NamedTuple):
+    targets: np.ndarray
+    confidence: np.ndarray
+    is_shared: np.ndarray  # Whether the scan has that part.
+    pinned: np.ndarray = np.zeros(0, int)  # Vertices, and
+    pins: np.ndarray = np.zeros((0, 3))  # where they must go.
+
+    def with_landmarks(self, net: Net, pinned: np.ndarray, pins: np.ndarray) -> "Guide":
+        """A landmark takes its surroundings along; alone, its vertex would make a spike."""
+        distances = csgraph.dijkstra(net.graph, False, pinned, min_only=True)
+        near = np.exp(-0.5 * np.square(distances / LANDMARK_SIGMA))
+        corrections = (pins - self.targets[pinned])[nearest_along(net.graph, pinned)]
+        targets = self.targets + near[:, None] * corrections
+        confidence = np.maximum(self.confidence, near**4)
+        return Guide(targets, confidence, self.is_shared | (near > 0.9), pinned, pins)
+
+    def restricted(self, rows: np.ndarray, cells: np.ndarray) -> "Guide":
+        """For the coarser net of these rows, given the cell of each vertex."""
+        pinned = cells[self.pinned]
+        pins = self.pins + self.targets[rows[pinned]] - self.targets[self.pinned]
+        return Guide(self.targets[rows], self.confidence[rows], self.is_shared[rows], pinned, pins)
+
+    def pinning(self) -> Pulls:
+        targets, weights = np.zeros_like(self.targets), np.zeros(len(self.targets))
+        targets[self.pinned], weights[self.pinned] = self.pins, PIN
+        return Pulls.towards(targets, weights)
+
+    def pulls(self, positions: np.ndarray, weights: np.ndarray) -> Pulls:
+        misses = np.square(self.targets - positions).sum(1) / GUIDE_REACH**2
+        weights = weights * self.confidence**2 / (1 + misses)
+        return Pulls.towards(self.targets, weights).plus(self.pinning())

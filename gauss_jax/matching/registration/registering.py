@@ -1,0 +1,107 @@
+"""From two encodings to a fit, with a measure of how well it lies on the scan."""
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.closest import closest_on_mesh
+from gauss_jax.geometry.coarsening import Net, connected
+from gauss_jax.geometry.points import dot
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import vertex_normals
+from gauss_jax.matching.pipeline.maps import match_encodings
+from gauss_jax.matching.pipeline.network import NamedShape, Network
+from gauss_jax.matching.pipeline.samples import LEAST_POINTS, faces_describe
+from gauss_jax.matching.registration.attraction import closest_alike
+from gauss_jax.matching.registration.fitting import fit
+from gauss_jax.matching.registration.guide import Guide
+from gauss_jax.matching.registration.landmarks import Pairs
+from gauss_jax.matching.registration.result import Fit
+from gauss_jax.matching.registration.scan import Scan, draw_scan
+from gauss_jax.matching.result import LOW_CONFIDENCE
+
+MOST_VERTICES = 2_000_000
+NEAR = 0.012  # At standard size, a vertex is seen within this distance of the scan's surface.
+STRAYED = 0.08  # A vertex that ends this far from its match has half its confidence.
+MEASURED_POINTS = 3000
+EXPLAINED = 0.5, 0.9  # Confidence runs from 0 to 1 over these shares of the scan near the mesh.
+
+
+def check_template(template: Shape, name: str) -> None:
+    if template.faces is None or not faces_describe(template):
+        raise GaussJaxError(f"{name}: has no surface; a template must be a mesh, not a cloud")
+    if len(template.vertices) > MOST_VERTICES:
+        raise GaussJaxError(f"{name}: has over {MOST_VERTICES:,} vertices; simplify it first")
+
+
+def register_shapes(
+    network: Network,
+    template: NamedShape,
+    scan: NamedShape,
+    pairs: Pairs | None = None,
+    previous: np.ndarray | None = None,
+) -> Fit:
+    """`previous` are the fitted vertices of the frame before."""
+    check_template(*template)
+    ((a, b, _),) = network.encode_pairs(template, [scan])
+    match, samples = match_encodings(a, b.of_samples(), True, (template[1], scan[1])), b.samples
+    net, numbers = connected(template[0])
+    rows = np.unique(numbers, return_index=True)[1]
+    # A doubted map is still the best guide there is.
+    confidence = match.confidence_a / max(match.confidence_a.max(), 1e-9)
+    guide = Guide(samples.standard(match.a_on_b[rows]), confidence[rows], match.has_match_a[rows])
+    is_sure = guide.confidence >= guide.confidence.max() / 2
+    size = np.median(_length_ratios(net, guide.targets, is_sure)) or a.samples.scale
+    net = Net((net.vertices - net.vertices.mean(0)) * size, net.faces, net.graph * size)
+    if pairs is not None and len(pairs.vertices):
+        guide = guide.with_landmarks(
+            net, numbers[pairs.vertices], samples.standard(pairs.positions)
+        )
+    wanted = match.has_match_b | (match.has_match_b.sum() < LEAST_POINTS)
+    start = None if previous is None else samples.standard(previous[rows])
+    positions, surface = fit(net, guide, draw_scan(samples, wanted), start)
+
+    seen, distances = _sightings(net, positions, surface)
+    gaps = closest_on_mesh(surface.points[:MEASURED_POINTS], Shape(positions, net.faces), 4)[2]
+    explained = np.mean(gaps < 2 * NEAR + 3 * surface.noise)
+    overall = min(match.confidence, float(np.interp(explained, EXPLAINED, (0, 1))))
+    warnings = match.warnings or (f"only {explained:.0%} of {scan[1]} lies on the fit",)
+    strayed = np.square(positions - guide.targets).sum(1) / STRAYED**2
+    sureness = np.where(
+        np.isin(rows, rows[guide.pinned]), 1, match.confidence_a[rows] / (1 + strayed)
+    )
+    assert template[0].faces is not None
+    return Fit(
+        vertices=samples.original(positions)[numbers],
+        faces=template[0].faces,
+        seen=seen[numbers],
+        vertex_confidence=np.minimum(sureness * seen, overall if overall < LOW_CONFIDENCE else 1)[
+            numbers
+        ],
+        distances=np.where(seen, distances / samples.scale, np.nan)[numbers],
+        distance=float(gaps.mean() / samples.scale),
+        stretch=float(np.log(_length_ratios(net, positions, seen | ~seen.any()) + 1e-9).std()),
+        scan=scan[0],
+        upright=match.upright_b,
+        confidence=overall,
+        warnings=warnings if overall < LOW_CONFIDENCE else (),
+    )
+
+
+def _length_ratios(net: Net, moved: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+    """For the edges that touch these vertices."""
+    edges = net.graph.tocoo()
+    ratios = np.linalg.norm(moved[edges.row] - moved[edges.col], axis=1) / edges.data
+    return ratios[is_counted[edges.row] | is_counted[edges.col]]
+
+
+def _sightings(net: Net, positions: np.ndarray, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the scan has surface at each vertex, and how far off it is."""
+    normals = vertex_normals(positions, net.faces)
+    rows = closest_alike(positions, normals, scan, NEAR)
+    gaps = scan.points[rows] - positions
+    distances = np.abs(dot(gaps, scan.normals[rows]))
+    is_beside = dot(gaps, gaps) - distances**2 > np.square(scan.reach[rows])
+    is_near = distances < NEAR + 3 * scan.noise + 0.1 * scan.reach[rows]
+    votes = is_near & ~is_beside & (dot(normals, scan.normals[rows]) > -0.2)
+    links = (net.graph + net.graph.T > 0).astype(np.float32)
+    return is_near & (links @ votes + votes > (links.sum(1) + 1) / 2), distances

@@ -1,0 +1,122 @@
+"""The scan as the fit sees it: some tens of thousands of points with normals, at standard size."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+
+from gauss_jax.geometry.cleaning import STRAY_REACH, USUAL_QUANTILE
+from gauss_jax.geometry.points import distinct_rows, dot, row_matrix, search_tree, unit
+from gauss_jax.geometry.rigid import cofactors
+from gauss_jax.geometry.surface import area_vectors, scattered_points
+from gauss_jax.matching.pipeline.samples import Samples, faces_describe
+
+MOST_POINTS = 50_000
+EVENNESS = 0.75  # Finely meshed parts have finer features.
+NEIGHBOURS = 10
+NOISY = 0.125  # Points this far off their planes, over their reach, need planes through more.
+HINT_NEIGHBOURS, SURE_HINT = 6, 0.7
+VOTING_ROUNDS, NEIGHBOUR_VOTE, HINT_VOTE = 60, 1 / 6, 0.05
+
+
+class Scan(NamedTuple):
+    """Points in random order, so that the first few are a sample of all."""
+
+    points: np.ndarray
+    normals: np.ndarray  # Of either sign until `oriented`.
+    reach: np.ndarray  # The distance within which each has its neighbours.
+    areas: np.ndarray  # What each stands for; nothing, if it is a stray.
+    noise: float  # The usual distance of a point from the surface.
+    tree: KDTree
+    agreements: csr_array | None  # None if the faces' winding settles the normals' signs.
+
+
+def draw_scan(samples: Samples, wanted: np.ndarray) -> Scan:
+    """Only what lies near the `wanted` samples, which leaves out most of a floor."""
+    rng, (vertices, faces) = np.random.default_rng(0), samples.shape
+    if faces is not None and faces_describe(samples.shape):
+        points, rows = scattered_points(vertices, faces, MOST_POINTS, rng, EVENNESS)
+        normals = unit(area_vectors(vertices, faces[rows]))
+    else:
+        rows = rng.choice(len(vertices), min(len(vertices), 20 * MOST_POINTS), replace=False)
+        points, normals = vertices[rows], None
+    points = samples.standard(points)
+    kept = _on_the_shape(points, samples, wanted)
+    points = points[kept].astype(np.float32)
+    tree = search_tree(points)
+    distances, neighbours = _neighbours(tree, NEIGHBOURS)
+    reach, noise = distances[:, -1], 0.0
+    if normals is None:
+        normals, depths = _planes(points, neighbours)
+        if np.median(depths / reach) > NOISY:
+            normals, depths = _planes(points, _neighbours(tree, 4 * NEIGHBOURS)[1])
+        noise = float(np.median(depths))
+    else:
+        normals = normals[kept].astype(np.float32)
+    is_wound = samples.vertex_normals is not None
+    agreements = None if is_wound else _agreements(points, normals, neighbours)
+    areas = np.pi * np.minimum(reach, 2 * np.median(reach)) ** 2 / NEIGHBOURS
+    areas *= reach < STRAY_REACH * np.quantile(reach, USUAL_QUANTILE)
+    return Scan(points, normals, reach, areas, noise, tree, agreements)
+
+
+def _on_the_shape(points: np.ndarray, samples: Samples, wanted: np.ndarray) -> np.ndarray:
+    """The first distinct points that are near a wanted sample, and no more than `MOST_POINTS`."""
+    tree, kept = search_tree(samples.points), np.zeros(0, int)
+    reach = 1.5 * np.quantile(tree.query(samples.points[::4], [8])[0], 0.9)
+    for start in range(0, len(points), MOST_POINTS):
+        gaps, near = tree.query(points[start:][:MOST_POINTS], eps=1, workers=-1)
+        kept = np.r_[kept, start + np.flatnonzero((gaps < reach) & wanted[near])]
+        kept = kept[np.sort(distinct_rows(points[kept]))]
+        if len(kept) > 0.9 * MOST_POINTS:
+            break
+    return kept[:MOST_POINTS]
+
+
+def _neighbours(tree: KDTree, count: int) -> tuple[np.ndarray, np.ndarray]:
+    order = tree.indices  # Queries that follow the tree's own order are twice as fast.
+    found = tree.query(tree.data[order], min(count, tree.n), workers=-1)
+    back = np.argsort(order)
+    return found[0].astype(np.float32)[back], found[1][back]
+
+
+def _planes(points: np.ndarray, neighbours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The normal of the plane through each point's neighbours, and their RMS distance from it."""
+    offsets = points.T.take(neighbours.T, axis=1)
+    offsets -= offsets.mean(1, keepdims=True)
+    scatter = np.einsum("akn,bkn->abn", offsets, offsets)
+    # Powers of the cofactors tend to the direction of least scatter.
+    power = cofactors(scatter / (np.trace(scatter) + 1e-30))
+    for _ in range(3):
+        power = np.einsum("abn,bcn->acn", *[power / (np.trace(power) + 1e-30)] * 2)
+    normals = unit(power[np.einsum("aan->an", power).argmax(0), :, np.arange(len(points))])
+    squares = np.einsum("na,abn,nb->n", normals, scatter, normals).clip(0)
+    return normals, np.sqrt(squares / max(neighbours.shape[1] - 3, 1))
+
+
+def _agreements(points: np.ndarray, normals: np.ndarray, neighbours: np.ndarray) -> csr_array:
+    """From -1 to 1 for each pair of neighbours: whether their normals point to the same side."""
+    others = neighbours[:, 1:]
+    steps, theirs = unit(points.take(others, 0) - points[:, None]), normals.take(others, 0)
+    # Mirrored along the step, a neighbour's normal agrees even on the far side of a finger.
+    across = dot(normals[:, None], steps) * dot(theirs, steps)
+    alike = dot(normals[:, None], theirs) - 2 * across
+    votes = row_matrix(others, alike * alike * alike * (1 - np.abs(across)))
+    return (votes + votes.T) / 2
+
+
+def oriented(scan: Scan, vertices: np.ndarray, normals: np.ndarray) -> Scan:
+    """Normals that agree with their neighbours' and, where it is thick, with a rough fit's.
+
+    The fit may miss a thin part by its thickness, so there the signs spread from thicker parts.
+    """
+    tree = search_tree(vertices)
+    outward = normals[tree.query(vertices, min(HINT_NEIGHBOURS, len(vertices)))[1]].mean(1)
+    hints = dot(scan.normals, outward[tree.query(scan.points, eps=1, workers=-1)[1]])
+    signs = hints = (hints * (np.abs(hints) > SURE_HINT)).astype(np.float32)
+    if scan.agreements is None:
+        return scan._replace(normals=scan.normals * np.float32(np.sign(hints.sum() or 1)))
+    for _ in range(VOTING_ROUNDS):
+        signs = (scan.agreements @ signs * NEIGHBOUR_VOTE + HINT_VOTE * hints).clip(-1, 1)
+    return scan._replace(normals=np.where(signs[:, None] < 0, -scan.normals, scan.normals))

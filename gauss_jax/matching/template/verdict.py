@@ -1,0 +1,41 @@
+"""What the places of a shape's samples say about the shape as a whole."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from gauss_jax.geometry.rigid import fit_similarity
+from gauss_jax.matching.template.places import POSITION_SHARE
+
+TRUSTED = 0.3
+COVER_REACH = 0.11  # An anchor is covered by a sample whose place is this near.
+STRETCH_RANKS = [12, 24]  # Neighbours that are near, but far beside the error of a place.
+SNAP = np.cos(np.radians(25))
+
+
+def coverage(places: np.ndarray, trust: np.ndarray, anchors: np.ndarray) -> float:
+    """The share of the template that the shape shows."""
+    return float(np.mean(KDTree(places[trust > TRUSTED]).query(anchors)[0] < COVER_REACH))
+
+
+def stretch(points: np.ndarray, places: np.ndarray, trust: np.ndarray) -> tuple[float, float]:
+    """How much larger the template is than the shape, and how far that varies, as a logarithm."""
+    rows = np.flatnonzero(trust >= min(TRUSTED, np.median(trust)))
+    ranks = np.minimum(np.maximum(np.multiply(STRETCH_RANKS, len(points)) // 512, 2), len(rows))
+    others = rows[KDTree(places[rows]).query(places[rows], ranks)[1]]
+    own, theirs = (
+        np.linalg.norm(array[rows, None] - array[others], axis=-1) + 1e-9
+        for array in (points, places[:, :3] / POSITION_SHARE)
+    )
+    low, middle, high = np.quantile(np.log(theirs / own), (0.16, 0.5, 0.84))
+    return float(np.exp(middle)), float(high - low) / 2
+
+
+def upright(
+    points: np.ndarray, places: np.ndarray, trust: np.ndarray, anchors: np.ndarray
+) -> np.ndarray:
+    """The rotation into the template's frame, seen from its wider side."""
+    rotation = fit_similarity(points, places[:, :3], trust).rotation
+    if (np.abs(rotation).max(0) > SNAP).all():  # The file's own axes are surer than a pose is.
+        rotation = np.rint(rotation)
+    is_deep = anchors[:, 2].std() > anchors[:, 0].std()
+    return rotation @ np.array([[0, 0, -1], [0, 1, 0], [1, 0, 0]]) if is_deep else rotation

@@ -1,0 +1,83 @@
+"""Pictures of labelled clouds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from gauss_jax.viz.plots import panels, plain
+
+FAMILIAR_COLOURS = {
+    "other": "#9e9e9e",
+    "ground": "#c9a66b",
+    "low vegetation": "#c5e384",
+    "medium vegetation": "#6fbf4a",
+    "high vegetation": "#1f7a33",
+    "building": "#d1453b",
+    "low noise": "#d81bd8",
+    "water": "#3b7dd8",
+    "wire": "#ffd21f",
+    "bridge": "#5b3a8c",
+    "high noise": "#ff9ad5",
+}
+
+
+def class_picture(
+    xyz: np.ndarray,
+    labellings: Mapping[str, np.ndarray],
+    names: Mapping[int, str],
+    terrain: tuple[np.ndarray, np.ndarray, float] | None = None,
+) -> Figure:
+    """Seen from above; one panel per labelling, and one for a terrain: heights, corner and cell."""
+    figure, axes = panels(len(labellings) + bool(terrain), 8, 7)
+    if all(name in FAMILIAR_COLOURS for name in names.values()):
+        palette = {code: to_rgb(FAMILIAR_COLOURS[name]) for code, name in names.items()}
+    else:
+        palette = {code: colormaps["tab20"](index % 20)[:3] for index, code in enumerate(names)}
+    order = np.argsort(xyz[:, 2])
+    for axis, (title, labels) in zip(axes, labellings.items(), strict=False):
+        colours = np.full((len(xyz), 3), 0.15)
+        for code, colour in palette.items():
+            colours[labels == code] = colour
+        xy = xyz[order, :2] - xyz[:, :2].min(0)
+        axis.scatter(*xy.T, np.clip(250_000 / len(xyz), 1, 12), colours[order], linewidths=0)
+        axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
+    if terrain:
+        heights, corner, cell = terrain
+        padded = np.pad(heights, 1, "edge")  # A gradient needs two cells.
+        east, north = (slope[1:-1, 1:-1] for slope in np.gradient(padded, cell))
+        light = (1 + (east - north) / 2**0.5) / np.sqrt(2 * (1 + east**2 + north**2))  # North-west.
+        (left, bottom), (width, height) = (
+            corner - xyz[:, :2].min(0),
+            np.multiply(heights.shape, cell),
+        )
+        extent = left, left + width, bottom, bottom + height
+        axes[-1].imshow(light.T, "gray", vmin=0.2, vmax=1, origin="lower", extent=extent)
+        axes[-1].set(
+            title="the terrain, lit from the north-west",
+            xlabel="m",
+            ylabel="m",
+            facecolor="#cfe2f3",
+        )
+    legend = [Patch(color=palette[code], label=plain(name)) for code, name in names.items()]
+    figure.legend(
+        handles=legend, loc="outside lower center", ncols=min(len(legend), 6), frameon=False
+    )
+    return figure
+
+
+def difference_picture(xyz: np.ndarray, kinds: Mapping[str, np.ndarray], title: str) -> Figure:
+    """Seen from above, with the points of up to three masks drawn over the rest."""
+    figure, (axis,) = panels(1, 9, 8)
+    xy, size = xyz[:, :2] - xyz[:, :2].min(0), np.clip(250_000 / len(xyz), 1, 12)
+    axis.scatter(*xy.T, size, "0.87", linewidths=0)
+    legend = []
+    for (name, mask), colour in zip(kinds.items(), ("#e6a800", "#2166d1", "#d1211b"), strict=False):
+        axis.scatter(*xy[mask].T, size, colour, linewidths=0)
+        legend.append(Patch(color=colour, label=f"{name}: {mask.mean():.1%}"))
+    axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
+    figure.legend(handles=legend, loc="outside lower center", ncols=3, frameon=False)
+    return figure
