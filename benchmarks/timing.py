@@ -13,6 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from gauss_jax.runtime import usable_cores
+
 
 def seconds(call: Callable[[], Any], repeats: int = 5, warm_ups: int = 1) -> float:
     """The median time of a call, which must wait for its own result."""
@@ -87,4 +89,4 @@ def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.split(": ")[1] for line in lines if "model name" in line), platform.machine())
-    return f"{os.cpu_count()} cores of {name}"
+    return f"{usable_cores()} cores of {name}"

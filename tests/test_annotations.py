@@ -1,5 +1,7 @@
 """Values and landmarks stay with their points."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from gauss_jax import GaussJaxError, Match
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.commands.annotations import (
+    paired,
     read_landmarks,
     read_values,
     write_landmarks,
@@ -16,7 +19,11 @@ from gauss_jax.matching.commands.annotations import (
 
 SHAPE, ORDER = Shape(np.arange(12.0).reshape(4, 3)), np.arange(4)[::-1]
 SURE = np.full(4, 0.5)
-MATCH = Match(SHAPE, SHAPE, ORDER, ORDER, SURE, SURE, SHAPE.vertices, SHAPE.vertices, 1.0, ())
+ALL = np.ones(4, bool)
+MATCH = Match(
+    *(SHAPE, SHAPE, ORDER, ORDER, SURE, SURE, ALL, ALL),
+    *(SHAPE.vertices, SHAPE.vertices, np.eye(3), np.eye(3), 1.0, ()),
+)
 
 
 @pytest.fixture
@@ -84,7 +91,7 @@ def test_values_are_never_shifted(tmp_path_factory, values, has_header, ends):
     ],
 )
 def test_landmarks_keep_their_names_as_text(text, file, tmp_path):
-    write_landmarks(read_landmarks(file(text), SHAPE), MATCH, tmp_path / "out.csv")
+    write_landmarks(read_landmarks(file(text), SHAPE, "A"), MATCH, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines() == [
         "point,x,y,z,confidence,name",
         "2,6.0,7.0,8.0,0.5,nose",
@@ -105,9 +112,35 @@ def test_landmarks_keep_their_names_as_text(text, file, tmp_path):
 )
 def test_doubtful_landmarks_are_refused(text, file):
     with pytest.raises(GaussJaxError, match=r"in.csv"):
-        read_landmarks(file(text), SHAPE)
+        read_landmarks(file(text), SHAPE, "A")
 
 
 def test_transferred_text_is_no_formula(file, tmp_path):
     write_values(read_values(file("a,-1\n=1+1,-2\na,-3\na,-4\n"), 4), MATCH, tmp_path)
     assert (tmp_path / "b_values.csv").read_text() == "a,-4\na,-3\n'=1+1,-2\na,-1\n"
+
+
+def test_what_has_no_match_is_marked(file, tmp_path):
+    some = np.array([True, False, True, True])
+    match = replace(MATCH, has_match_a=some, has_match_b=some)
+    write_values(read_values(file("a\nb\na\nb\n"), 4), match, tmp_path)
+    assert (tmp_path / "b_values.csv").read_text() == "b\n\nb\na\n"
+    write_landmarks(read_landmarks(file("1\n"), SHAPE, "A"), match, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("-1,nan,nan,nan")
+    for values, mark in ((np.arange(4), -1), (np.arange(4, dtype="u1"), 255), ([*"abcd"], "")):
+        assert match.transfer(values).tolist() == [values[3], mark, values[1], values[0]]
+    assert np.isnan(match.transfer(np.ones((4, 2)), smooth=True)).tolist() == [
+        [not s] * 2 for s in some
+    ]
+
+
+def test_landmarks_are_paired_by_name_or_else_in_order(file):
+    def pairs(own, theirs):
+        found = paired(*(read_landmarks(file(t), SHAPE, "A") for t in (own, theirs)), "scan.csv")
+        return found.vertices.tolist(), found.positions[:, 0].tolist()
+
+    assert pairs("nose 0\nchin 1\ntoe 2\n", "toe 3.5 4 5\nnose 9 10 11\n") == ([2, 0], [3.5, 9])
+    assert pairs("0\n2\n", "3\n1\n") == ([0, 2], [9, 3])
+    for theirs in ("ear 1\n", "nose 1\nnose 2\n", "1\n"):
+        with pytest.raises(GaussJaxError, match=r"scan.csv"):
+            pairs("nose 0\nchin 1\n", theirs)

@@ -6,20 +6,22 @@ import json
 import numpy as np
 import pytest
 import trimesh
+from scipy.sparse import load_npz
 from scipy.spatial.transform import Rotation
 from scipy.stats import spearmanr
 
 import gauss_jax
+from gauss_jax.bodies.body import load_body
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import sample_surface, vertex_normals
+from gauss_jax.geometry.surface import sample_surface, vertex_areas
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.matching.evaluation.scoring import Ruler
 from tests.helpers import command, refusal
+from tests.scans import A, B, chair, part_of, visible
 from tools.make_creatures import creature
 
-A, B = (generated_members(name, 2, coarse=False)[0].shape for name in "ab")
 RULER, EVERY = Ruler(B), np.arange(len(B.vertices))
 GOOD = 0.012
 
@@ -75,16 +77,52 @@ def test_confidence_falls_where_the_error_is_large():
     [
         creature(np.random.default_rng(0)),
         trimesh.sample.sample_surface(trimesh.creation.box((1, 2, 0.5)), 3000, seed=0)[0],
-        A.vertices[A.vertices[:, 1] > 0],
-        A.vertices[vertex_normals(*A)[:, 2] > 0],
+        chair(),
     ],
-    ids=["animal", "box", "half", "front"],
+    ids=["animal", "box", "chair"],
 )
-def test_what_is_not_a_whole_body_gets_low_confidence(other):
+def test_what_is_not_a_body_gets_low_confidence(other):
     result = gauss_jax.match(other, B)
     assert result.low_confidence
     assert result.warnings[0].startswith("A: ")
     assert result.confidence_a.max() < 0.5
+
+
+@pytest.mark.parametrize("kind", ["view", "bust", "headless"])
+def test_a_part_matches_and_the_rest_is_marked(kind):
+    rest = load_body().template
+    is_kept = {
+        "view": visible(A, (0.3, 0.1, 1)),
+        "bust": rest[:, 1] > np.quantile(rest[:, 1], 0.45),
+        "headless": rest[:, 1] < rest[:, 1].max() - 0.26,
+    }[kind]
+    part = part_of(A, is_kept)
+    result = gauss_jax.match(part.vertices if kind == "view" else part, B)
+    assert not result.low_confidence
+    assert RULER.errors(result.a_to_b[::5], EVERY[is_kept][::5]).mean() < 1.5 * GOOD
+    assert result.has_match_a.mean() > 0.98
+    right = np.average(result.has_match_b == is_kept, weights=vertex_areas(*B))
+    assert right > (0.75 if kind == "view" else 0.92)
+    assert not result.confidence_b[~result.has_match_b].any()
+    np.testing.assert_allclose(result.b_to_a_matrix.sum(1), result.has_match_b, atol=1e-9)
+
+
+def test_a_turned_copy_matches_exactly():
+    order = np.random.default_rng(0).permutation(EVERY)
+    copy = (7 * Rotation.from_rotvec([2, -1, 1]).apply(A.vertices[order])).round(4)
+    result = gauss_jax.match((copy, np.argsort(order)[A.faces]), A)
+    np.testing.assert_array_equal(result.a_to_b, order)
+    # In the pictures both stand the same way up.
+    first, second = copy @ result.upright_a / 7, A.vertices[order] @ result.upright_b
+    assert np.corrcoef(first[:, 1], second[:, 1])[0, 1] > 0.85
+
+
+def test_values_move_more_smoothly_over_faces_than_between_vertices():
+    coarse = generated_members("a", 2)[0].shape
+    result, body = gauss_jax.match(coarse, B), load_body()
+    heights = body.template[:, 1]
+    stepped, smooth = (result.transfer(heights[body.coarse_vertices], s) for s in (False, True))
+    assert np.nanmean(np.abs(smooth - heights)) < 0.8 * np.nanmean(np.abs(stepped - heights))
 
 
 def test_the_command_writes_every_output(tmp_path):
@@ -116,6 +154,9 @@ def test_the_command_writes_every_output(tmp_path):
         np.median(np.linalg.norm(read_shape(out / "a_on_b.ply").vertices - B.vertices, axis=1))
         < 0.025
     )
+    faces, weights = np.split(np.loadtxt(out / "a_to_b_faces.txt"), [1], axis=1)
+    landed = (weights[:, :, None] * B.vertices[B.faces[faces[:, 0].astype(int)]]).sum(1)
+    np.testing.assert_allclose(load_npz(out / "a_to_b.npz") @ B.vertices, landed, atol=1e-4)
     assert json.loads((out / "summary.json").read_text())["low_confidence"] is False
     assert "<title>&lt;b&gt;$a$.ply and b.ply" in (out / "match.html").read_text()
     assert len(np.loadtxt(out.parent / "later/c/b_to_a.txt")) == len(EVERY[::5])
@@ -127,7 +168,8 @@ def test_the_command_writes_every_output(tmp_path):
 
     (out / "notes.txt").write_text("mine")
     command("match", a, tmp_path / "many/later/c.npy", "--out", out, "--no-pictures")
-    assert {path.suffix for path in out.iterdir()} == {".txt", ".json", ""}
+    assert {path.suffix for path in out.iterdir()} == {".txt", ".json", ".npz", ".ply", ""}
+    assert [path.name for path in out.glob("*.ply")] == ["a_on_b.ply"]
     assert (out / "notes.txt").exists()
 
 

@@ -32,6 +32,12 @@ def directed_edges(faces: np.ndarray) -> np.ndarray:
     return np.stack([faces.ravel(), faces[:, [1, 2, 0]].ravel()], axis=1)
 
 
+def mesh_pieces(faces: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` vertices, the number of its connected piece."""
+    joins = np.ones(2 * len(faces), bool), (faces[:, :2].ravel(), faces[:, 1:].ravel())
+    return csgraph.connected_components(csr_array(joins, (count, count)), directed=False)[1]
+
+
 def outward_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
     """The faces wound so that normals point outwards; None if their winding is inconsistent."""
     edges = np.sort(directed_edges(faces) @ np.array([len(vertices), 1]))

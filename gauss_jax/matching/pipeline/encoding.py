@@ -52,7 +52,8 @@ class Encoding:
     def of_samples(self) -> "Encoding":
         """The same, as if the shape had no other points than its samples."""
         shape = Shape(self.samples.original(self.samples.points))
-        return replace(self, samples=self.samples._replace(shape=shape, vertex_normals=None))
+        bare = {"normals": 0 * self.samples.normals, "vertex_normals": None}
+        return replace(self, samples=self.samples._replace(shape=shape, **bare))
 
 
 def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gauss_jax.geometry.local_affine import LocalAffine
-from gauss_jax.geometry.points import search_tree
 from gauss_jax.matching.pipeline.confidence import pair_confidence, point_confidence
 from gauss_jax.matching.pipeline.copies import find_copy
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.overlap import shared_samples, shared_vertices
 from gauss_jax.matching.pipeline.refinement import PLACE_WEIGHT, deform
+from gauss_jax.matching.pipeline.search import nearest_keys, one_to_one
 from gauss_jax.matching.result import LOW_CONFIDENCE, Match
 
-EXACT_SEARCH_POINTS = 30_000
+CAUTION, SAFE_SPREAD = 0.8, 0.08  # A spread beyond the second counts as so much distance.
 
 
 class _Vertices(NamedTuple):
@@ -30,16 +30,19 @@ def match_encodings(
 ) -> Match:
     shared = shared_samples(a, b), shared_samples(b, a)
     first, second = map(_vertices, (a, b), deform(a, b, shared, refine), shared)
+    risks = tuple(CAUTION * (side.spread - SAFE_SPREAD).clip(0)[side.owners] for side in (a, b))
     if not refine:
-        a_keys, b_keys = first.places, second.places
+        keys = first.places, second.places
     elif copies := _as_copies(first, second):
-        first, second = copies
-        a_keys, b_keys = first.moved, second.own
+        (first, second), risks = copies, (0 * risks[0], 0 * risks[1])
+        keys = first.moved, second.own
     else:  # The first three channels of a place are enough to keep touching parts apart.
-        a_keys = np.column_stack([first.own, first.moved, PLACE_WEIGHT * first.places[:, :3]])
-        b_keys = np.column_stack([second.moved, second.own, PLACE_WEIGHT * second.places[:, :3]])
-    a_misfit, a_to_b = _nearest(a_keys, b_keys)
-    b_misfit, b_to_a = _nearest(b_keys, a_keys)
+        keys = (
+            np.column_stack([first.own, first.moved, PLACE_WEIGHT * first.places[:, :3]]),
+            np.column_stack([second.moved, second.own, PLACE_WEIGHT * second.places[:, :3]]),
+        )
+    found = nearest_keys(*keys, risks[1]), nearest_keys(keys[1], keys[0], risks[0])
+    (a_misfit, a_to_b), (b_misfit, b_to_a) = one_to_one(keys, risks, found) if refine else found
 
     confidence_a = point_confidence(a, b, a_to_b, a_misfit, first.places - second.places[a_to_b])
     confidence_b = point_confidence(b, a, b_to_a, b_misfit, second.places - first.places[b_to_a])
@@ -80,9 +83,3 @@ def _as_copies(first: _Vertices, second: _Vertices) -> tuple[_Vertices, _Vertice
     if motion is None:
         return None
     return first._replace(moved=motion(first.own)), second._replace(moved=motion.undone(second.own))
-
-
-def _nearest(queries: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # On a dense scan an exact search would sift thousands of points that are equally good.
-    slack = 0 if len(keys) < EXACT_SEARCH_POINTS else 3
-    return search_tree(keys).query(queries, eps=slack, workers=-1 if len(queries) > 3000 else 1)

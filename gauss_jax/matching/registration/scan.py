@@ -1,5 +1,6 @@
 """The scan as the fit sees it: some tens of thousands of points with normals, at standard size."""
 
+from gauss_jax.geometry.surface import mesh_pieces
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ EVENNESS = 0.75  # Finely meshed parts have finer features.
 NEIGHBOURS = 10
 NOISY = 0.125  # Points this far off their planes, over their reach, need planes through more.
 HINT_NEIGHBOURS, SURE_HINT = 6, 0.7
+USUAL_VOTE = 5  # For a piece being wound as the others are.
 VOTING_ROUNDS, NEIGHBOUR_VOTE, HINT_VOTE = 60, 1 / 6, 0.05
 
 
@@ -29,15 +31,20 @@ class Scan(NamedTuple):
     areas: np.ndarray  # What each stands for; nothing, if it is a stray.
     noise: float  # The usual distance of a point from the surface.
     tree: KDTree
-    agreements: csr_array | None  # None if the faces' winding settles the normals' signs.
+    # What ties the normals' signs together: the piece of a well-wound mesh that each point is on,
+    pieces: np.ndarray | None
+    agreements: csr_array | None  # or else its neighbours.
 
 
 def draw_scan(samples: Samples, wanted: np.ndarray) -> Scan:
     """Only what lies near the `wanted` samples, which leaves out most of a floor."""
     rng, (vertices, faces) = np.random.default_rng(0), samples.shape
+    pieces = None
     if faces is not None and faces_describe(samples.shape):
         points, rows = scattered_points(vertices, faces, MOST_POINTS, rng, EVENNESS)
         normals = unit(area_vectors(vertices, faces[rows]))
+        if samples.vertex_normals is not None:
+            pieces = mesh_pieces(faces, len(vertices))[faces[rows, 0]]
     else:
         rows = rng.choice(len(vertices), min(len(vertices), 20 * MOST_POINTS), replace=False)
         points, normals = vertices[rows], None
@@ -54,11 +61,11 @@ def draw_scan(samples: Samples, wanted: np.ndarray) -> Scan:
         noise = float(np.median(depths))
     else:
         normals = normals[kept].astype(np.float32)
-    is_wound = samples.vertex_normals is not None
-    agreements = None if is_wound else _agreements(points, normals, neighbours)
+    pieces = None if pieces is None else pieces[kept]
+    agreements = _agreements(points, normals, neighbours) if pieces is None else None
     areas = np.pi * np.minimum(reach, 2 * np.median(reach)) ** 2 / NEIGHBOURS
     areas *= reach < STRAY_REACH * np.quantile(reach, USUAL_QUANTILE)
-    return Scan(points, normals, reach, areas, noise, tree, agreements)
+    return Scan(points, normals, reach, areas, noise, tree, pieces, agreements)
 
 
 def _on_the_shape(points: np.ndarray, samples: Samples, wanted: np.ndarray) -> np.ndarray:
@@ -115,8 +122,8 @@ def oriented(scan: Scan, vertices: np.ndarray, normals: np.ndarray) -> Scan:
     outward = normals[tree.query(vertices, min(HINT_NEIGHBOURS, len(vertices)))[1]].mean(1)
     hints = dot(scan.normals, outward[tree.query(scan.points, eps=1, workers=-1)[1]])
     signs = hints = (hints * (np.abs(hints) > SURE_HINT)).astype(np.float32)
-    if scan.agreements is None:
-        return scan._replace(normals=scan.normals * np.float32(np.sign(hints.sum() or 1)))
-    for _ in range(VOTING_ROUNDS):
+    if scan.pieces is not None:
+        signs = np.bincount(scan.pieces, hints)[scan.pieces] + USUAL_VOTE * np.sign(hints.sum())
+    for _ in range(VOTING_ROUNDS if scan.agreements is not None else 0):
         signs = (scan.agreements @ signs * NEIGHBOUR_VOTE + HINT_VOTE * hints).clip(-1, 1)
     return scan._replace(normals=np.where(signs[:, None] < 0, -scan.normals, scan.normals))

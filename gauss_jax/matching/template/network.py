@@ -33,8 +33,6 @@ SURE_SPREAD = 0.12
 # After two, four and six views: the share of doubtful samples that calls for more views.
 DOUBT_FOR_MORE_VIEWS = (0.015, 0.1, 0.1)
 WHOLE = 0.97  # The share of the template that a whole shape covers.
-# Confidence runs from 0 to 1 over these shares of the template, and from 1 to 0 over this stretch.
-ENOUGH_OF_A_WHOLE, ENOUGH_OF_A_PART, UNEVENNESS = (0.8, 1), (0.04, 0.16), (2, 3)
 PART_SIZES = 0.1, 1.5
 UNSEEN_WEIGHT = 0.15  # Of a view's opinion on a sample that it left out, taken from the nearest.
 
@@ -151,15 +149,13 @@ class TemplateNetwork(Network):
             samples = samples.scaled(float(np.clip(size, *PART_SIZES)))
         places = both[choose_places(samples.points, both, masses), np.arange(len(trust))]
         recognised, covered = float(trust.mean()), verdict.coverage(places, trust, self._anchors)
-        enough = ENOUGH_OF_A_PART if as_part else ENOUGH_OF_A_WHOLE
-        doubts = {
-            f"only {recognised:.0%} of it is recognised as part {self._subject}": recognised,
-            f"it covers only about {covered:.0%} {self._subject}": np.interp(
-                covered, enough, (0, 1)
-            ),
-            f"it lacks the proportions {self._subject}": np.interp(unevenness, UNEVENNESS, (1, 0)),
-        }
-        doubt = next((k for k, v in doubts.items() if v < LOW_CONFIDENCE), "")
+        scores = verdict.scores(recognised, covered, unevenness, as_part)
+        doubts = (
+            f"only {recognised:.0%} of it is recognised as part {self._subject}",
+            f"it covers only about {covered:.0%} {self._subject}",
+            f"it lacks the proportions {self._subject}",
+        )
+        doubt = next((d for d, s in zip(doubts, scores, strict=True) if s < LOW_CONFIDENCE), "")
         turn = verdict.upright(samples.points, places, trust, self._anchors)
-        found = Verdict(float(min(doubts.values())), doubt, turn, as_part)
+        found = Verdict(min(scores), doubt, turn, as_part)
         return build_encoding(samples, places, spread, trust, found)

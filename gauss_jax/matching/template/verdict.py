@@ -30,6 +30,14 @@ def stretch(points: np.ndarray, places: np.ndarray, trust: np.ndarray) -> tuple[
     return float(np.exp(middle)), float(high - low) / 2
 
 
+def scores(recognised: float, covered: float, unevenness: float, as_part: bool) -> list[float]:
+    """Three confidences from 0 to 1. Much resembles some part of a shape, so a part needs more."""
+    if not as_part:
+        return [recognised, float(np.interp(covered, (0.8, 1), (0, 1))), 1]
+    ramps = (recognised, (0.45, 0.95)), (covered, (0.04, 0.16)), (-unevenness, (-0.42, -0.2))
+    return [float(np.interp(value, ends, (0, 1))) for value, ends in ramps]
+
+
 def upright(
     points: np.ndarray, places: np.ndarray, trust: np.ndarray, anchors: np.ndarray
 ) -> np.ndarray:

@@ -1,0 +1,84 @@
+"""Polygons, UVs and colours survive reading and writing."""
+
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+from plyfile import PlyData
+
+from gauss_jax.io.colours import read_colours
+from gauss_jax.io.polygons import read_polygons, write_mesh
+from gauss_jax.io.shapes import read_shape
+
+OBJ = """mtllib skin.mtl
+v 0 0 0
+v 1 0 0
+v 1 1 0
+v 0 1 0
+v 2 0 1
+vt 0 0
+vt 0.5 0
+vt 0.5 1
+vt 0 1
+vn 0 0 1
+g left
+usemtl skin
+f 1/1/1 2/2/1 3/3/1 4/4/1
+vt 0.75 0
+vt 1 0.25
+g right
+f 2/-2 -1/-1 3/3
+"""
+CORNER_UVS = [[0, 0], [0.5, 0], [0.5, 1], [0, 1], [0.75, 0], [1, 0.25], [0.5, 1]]
+RGB = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [51, 102, 153], [0, 0, 0]], np.uint8)
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".ply"])
+def test_a_mesh_keeps_its_polygons_and_uvs(suffix, tmp_path):
+    (source := tmp_path / "in.obj").write_text(OBJ)
+    (tmp_path / "fits").mkdir()
+    moved, out = read_shape(source).vertices + 6e6 + 0.001, tmp_path / f"fits/out{suffix}"
+    write_mesh(out, moved, read_polygons(source), RGB, {}, out.parent)
+    found = read_polygons(out)
+    np.testing.assert_allclose(read_shape(out).vertices, moved, atol=1e-5, rtol=0)
+    assert (found.corners.tolist(), found.sizes.tolist()) == ([0, 1, 2, 3, 1, 4, 2], [4, 3])
+    assert found.uvs[found.uv_corners].tolist() == CORNER_UVS
+    np.testing.assert_array_equal(read_colours(out, moved, None), RGB)
+    if suffix == ".ply":
+        assert np.concatenate(PlyData.read(out)["face"]["texcoord"]).tolist() == [
+            *np.ravel(CORNER_UVS)
+        ]
+    else:
+        assert out.read_text().startswith("mtllib ../skin.mtl\n")
+        assert found.statements == ((0, "g left"), (0, "usemtl skin"), (1, "g right"))
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".glb"])
+def test_a_texture_gives_colours_and_uvs(suffix, tmp_path):
+    mesh, image = trimesh.creation.icosphere(1), np.zeros((8, 8, 3), np.uint8)
+    image[:4, :, 0] = image[4:, :, 2] = 255  # Red above blue.
+    is_up = mesh.vertices[:, 1] > 0
+    uvs = np.column_stack([np.full(len(is_up), 0.5), np.where(is_up, 0.9, 0.1)])
+    mesh.visual = trimesh.visual.TextureVisuals(uvs, image=Image.fromarray(image))
+    mesh.export(path := tmp_path / f"ball{suffix}")
+    colours, polygons = read_colours(path, read_shape(path).vertices, None), read_polygons(path)
+    assert colours.tolist() == np.where(is_up[:, None], RGB[0], RGB[2]).tolist()
+    np.testing.assert_allclose(polygons.uvs[polygons.uv_corners], uvs[polygons.corners], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "tail", "expected"),
+    [
+        ("a.xyz", "", "51 102 153", True),
+        ("a.xyz", "", "0.2 0.4 0.6", True),
+        ("a.xyz", "", "0.6 0 -0.8", False),
+        ("a.csv", "x y z blue green red\n", "153 102 51", True),
+        ("a.off", "COFF\n2 0 0\n", "51 102 153 255", True),
+        ("a.off", "CNOFF\n2 0 0\n", "0 0 1 0.2 0.4 0.6 1", True),
+        ("a.off", "NOFF\n2 0 0\n", "0 0 1", False),
+    ],
+)
+def test_colours_are_told_from_normals(name, start, tail, expected, tmp_path):
+    (path := tmp_path / name).write_text(f"{start}0.5 0.25 0.5 {tail}\n0.1 0.7 0.3 {tail}\n")
+    found = read_colours(path, read_shape(path).vertices, None)
+    assert found.tolist() == [[51, 102, 153]] * 2 if expected else found is None
