@@ -71,7 +71,7 @@ def closest_alike(
 
 
 def _belief(gaps: np.ndarray, agreement: np.ndarray, reach: float) -> np.ndarray:
-    return (agreement + 0.3).clip(0, 1) / (1 + dot(gaps, gaps) / reach**2) ** 2
+    return agreement.clip(0, 1) ** 2 / (1 + dot(gaps, gaps) / reach**2) ** 2
 
 
 def _moments(gaps: np.ndarray, normals: np.ndarray, weights: np.ndarray, grip: float) -> np.ndarray:

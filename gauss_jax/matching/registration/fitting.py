@@ -30,9 +30,9 @@ COARSE_STAGES = [
     Stage(6000, reach=0.02, detail=0.01, normal_length=0.018),
 ]
 FINE_STAGES = [
-    Stage(15_000, reach=0.02, detail=0.008, normal_length=0.008),
-    Stage(15_000, reach=0.015, detail=0.005, normal_length=0.008),
-    Stage(25_000, reach=0.01, detail=0.004, normal_length=0.005),
+    Stage(25_000, reach=0.02, detail=0.008, normal_length=0.008),
+    Stage(25_000, reach=0.015, detail=0.005, normal_length=0.008),
+    Stage(50_000, reach=0.01, detail=0.004, normal_length=0.005),
 ]
 LAST_STAGES = [
     Stage(50_000, reach=0.008, detail=0.003, normal_length=0.004),
