@@ -1,8 +1,8 @@
-"""A matcher for your own family of shapes, in vertex correspondence or with .vts files.
+"""A matcher for your own kind of shape: from one mesh, or a folder, in correspondence or not.
 
-python train.py --config=configs/custom.py --config.data.path=FOLDER
+python train.py --config=configs/custom.py --config.data.path=PATH
 
-About 7 minutes on 2 cores.
+About 10 minutes on 2 cores.
 """
 
 from ml_collections import ConfigDict
@@ -12,7 +12,8 @@ from gauss_jax.matching.config import template_config
 
 def get_config() -> ConfigDict:
     config = template_config()
-    config.data.update(source="folder", points=512, steps_per_epoch=100)
+    config.data.update(source="folder", points=512, steps_per_epoch=200)
     # Every weight carries over but those of the output layer, which is new, as the template is.
-    config.train.update(steps=400, batch_size=4, init_from="human")
+    config.train.update(steps=800, batch_size=8, precision="bfloat16", init_from="human")
+    config.train.checkpoint_every = 200
     return config

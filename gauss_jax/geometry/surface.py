@@ -1,7 +1,7 @@
 """Areas, normals, samples and geodesic distances of surfaces."""
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csgraph, csr_array, eye_array
 from scipy.spatial import KDTree
 
 from gauss_jax.geometry.points import row_matrix, spatial_order, systematic_sample, unit
@@ -103,6 +103,12 @@ def graph_of(vertices: np.ndarray, edges: np.ndarray) -> csr_array:
     starts, ends = np.divmod(keys[np.diff(keys, prepend=-1) > 0], count)
     lengths = np.linalg.norm(vertices[starts] - vertices[ends], axis=1)
     return csr_array((np.maximum(lengths, 1e-30), (starts, ends)), (count, count))
+
+
+def neighbour_means(graph: csr_array) -> csr_array:
+    """The matrix that averages each vertex's value with those of its neighbours."""
+    links = csr_array(graph + graph.T + eye_array(graph.shape[0]) > 0, dtype=np.float32)
+    return csr_array(links / links.sum(1)[:, None])
 
 
 def geodesics(graph: csr_array, sources: np.ndarray, limit: float = np.inf) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Default settings of the two matchers. `docs/configs.md` describes each key."""
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, config_dict
 
 from gauss_jax.training.config import task_config
 
@@ -51,7 +51,13 @@ def template_config() -> ConfigDict:
             "sigmas": (0.025, 0.045, 0.08, 0.14),
             "coarse_sigmas": (0.05, 0.09, 0.16, 0.3),
         },
-        data={"source": "bodies", "points": 1024, "partial": 0.0, "steps_per_epoch": 500},
+        data={
+            "source": "bodies",
+            "points": 1024,
+            "partial": 0.0,
+            "steps_per_epoch": 500,
+            "template": config_dict.placeholder(str),
+        },
         train={"batch_size": 8, "checkpoint_every": 250},
         optimizer={
             "name": "muon",

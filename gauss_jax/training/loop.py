@@ -1,10 +1,11 @@
 """The training loop."""
 
 import logging
+import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -23,7 +24,7 @@ from gauss_jax.training.optimizer import build_optimizer
 from gauss_jax.training.pretrained import adopt_pretrained
 from gauss_jax.training.runs import checkpoint_folder
 from gauss_jax.training.step import Launcher, State, fresh_state, to_host
-from gauss_jax.training.task import Task, total_steps
+from gauss_jax.training.task import Task, Variables, total_steps
 from gauss_jax.training.workdir import RunFolder, exclusive
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,10 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
             start,
             total,
         )
+        for name, draw in task.pictures.items() if jax.process_index() == 0 and not start else ():
+            with (workdir / name).open("wb") as file:
+                draw().savefig(file, format="png")
+            log.info("See %s.", workdir / name)
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
         keeper = _Bookkeeper(config, task, folder, reporter, progress)
         steps, workers = range(start, total), config.train.workers
@@ -71,11 +76,20 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         state = launcher.place_state(state)
         for step, batch in enumerate(batches, start + 1):
             state, loss = launcher.run(state, *launcher.place_batch(batch))
+            for share, revise in task.revisions.items():
+                if step == math.ceil(share * total):
+                    state = launcher.place_state(_revised(to_host(state), revise))
             if stop := keeper.after_step(step, state, loss, signals):
                 break
     if stop:
         log.warning("Stopped and saved at step %d; the same command resumes.", step)
         raise SystemExit(128 + stop)
+
+
+def _revised(state: State, revise: Callable[[Variables], Variables]) -> State:
+    """One process does the work, so that all agree to the bit."""
+    variables = revise(state.variables) if jax.process_index() == 0 else state.variables
+    return state._replace(variables=multihost_utils.broadcast_one_to_all(variables))
 
 
 def _first_state(config: ConfigDict, task: Task, optimizer: optax.GradientTransformation) -> State:

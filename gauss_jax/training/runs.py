@@ -21,7 +21,7 @@ from gauss_jax.io.output import Paths, staged_folder
 from gauss_jax.training.config import from_stored
 from gauss_jax.training.split import Split
 from gauss_jax.training.stored import FORMAT_VERSION, checked_format, checksum, flatten
-from gauss_jax.training.task import Variables
+from gauss_jax.training.task import TRAINING_ONLY, Variables
 
 
 class Run(NamedTuple):
@@ -107,7 +107,7 @@ def export_run(run: Run, path: Path, inputs: Paths = ()) -> None:
     """One small file for inference and fine-tuning: matrices in float16, and no local paths."""
     record = run_record(run.config, run.step, run.data_name)
     record["config"]["data"].update(
-        {key: None for key in ("path", "cache") if key in run.config.data}
+        {key: None for key in ("path", "cache", "template") if key in run.config.data}
     )
     record["config"]["train"]["init_from"] = None
     weights: dict[str, Any] = {
@@ -115,6 +115,7 @@ def export_run(run: Run, path: Path, inputs: Paths = ()) -> None:
         if key.startswith("params") and key.endswith("kernel")
         else array
         for key, array in flatten(run.variables).items()
+        if not key.startswith(TRAINING_ONLY)  # It may hold the shapes of the user's scans.
     }
     staging = staged_folder(path.parent, inputs, {path.name: _is_export})
     with staging as scratch, (scratch / path.name).open("wb") as file:

@@ -12,6 +12,7 @@ from gauss_jax.training.source import Batch
 from gauss_jax.training.split import Split
 
 Variables = dict[str, Any]  # Flax collections: "params", and any model state.
+TRAINING_ONLY = "training"  # A collection that checkpoints keep, but exports and fine-tunes do not.
 
 
 class Examples(NamedTuple):
@@ -47,6 +48,10 @@ class Task:
     defaults: ConfigDict | None = None
     # The content of the data, unless it is generated.
     split: Split | None = None
+    # Changes to the variables, made on the host once these shares of the run's steps are done.
+    revisions: dict[float, Callable[[Variables], Variables]] = field(default_factory=dict)
+    # Matplotlib figures for a new run's folder, by file name.
+    pictures: dict[str, Callable[[], Any]] = field(default_factory=dict)
 
 
 def total_steps(config: ConfigDict, task: Task) -> int:

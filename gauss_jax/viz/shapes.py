@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
+from scipy.spatial.transform import Rotation
 
 from gauss_jax.geometry.points import rms_radius, unit
 from gauss_jax.geometry.shape import Shape, proper_faces
 from gauss_jax.geometry.surface import area_vectors, face_areas
-from gauss_jax.viz.colouring import View, framed
+from gauss_jax.viz.colouring import View, framed, position_colours
 from gauss_jax.viz.plots import panels, plain
 
 MOST_FACES, MOST_POINTS = 60_000, 30_000
@@ -96,4 +98,24 @@ def painted(
         scale = ScalarMappable(Normalize(0, top or values.max()), HEAT)
         draw_shape(axis, shape, scale.to_rgba(values), title)
         figure.colorbar(scale, ax=axis, shrink=0.6, label=unit_name)
+    return figure
+
+
+def rig_picture(
+    mesh: Shape, owners: np.ndarray, bones: np.ndarray, poses: Mapping[str, np.ndarray]
+) -> Figure:
+    """A mesh coloured by bone under its (n, 2, 3) segments; then poses of it, coloured alike."""
+    figure, axes = panels(1 + len(poses), 3.2, 3.2, rows=2)
+    axes_of = np.linalg.svd(mesh.vertices - mesh.vertices.mean(0), full_matrices=False)[2].T
+    if axes_of[1, 1] < 0:  # Most files have y up.
+        axes_of[:, 1:] *= -1
+    axes_of[:, 2] *= np.linalg.det(axes_of)
+    turn = axes_of @ Rotation.from_euler("y", 25, degrees=True).as_matrix()
+    mesh = mesh.turned(turn)
+    draw_shape(axes[0], mesh, colormaps["Pastel1"](owners % 9), "skeleton")
+    segments = framed(bones @ turn, mesh.vertices)[..., :2]
+    axes[0].add_collection(LineCollection(list(segments), colors="black", linewidths=1))
+    colours = position_colours(mesh.vertices)
+    for axis, (title, vertices) in zip(axes[1:], poses.items(), strict=False):
+        draw_shape(axis, Shape(vertices @ turn, mesh.faces), colours, title)
     return figure

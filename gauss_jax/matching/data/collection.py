@@ -21,6 +21,10 @@ SHARED_EDGES = 0.6  # Quads that are split the other way share two thirds.
 MOST_STRETCH = 4
 
 
+class NoCorrespondenceError(GaussJaxError):
+    """The shapes are sound, but nothing says which of their points correspond."""
+
+
 class Member(NamedTuple):
     name: str
     shape: Shape
@@ -48,34 +52,41 @@ def generated_members(purpose: str, count: int, coarse: bool = True) -> list[Mem
     return stacked_members(vertices, body.faces, purpose)
 
 
+def loose_files(path: Path) -> list[Path]:
+    """One shape's file, or those of a folder or of its `off` subfolder."""
+    files = shape_files(path) if path.is_dir() else [path]
+    if len(files) < 2 and (path / "off").is_dir():
+        files = shape_files(path / "off")
+    if not files:
+        raise GaussJaxError(f"{path}: holds no shape files")
+    return files
+
+
 def read_collection(path: str | os.PathLike[str]) -> list[Member]:
     """One file of stacked shapes, or a folder of shapes."""
     path = Path(path)
-    if not path.is_dir():
-        return stacked_members(*read_arrays(path), path)
-    files = shape_files(path)
     # FAUST's sampled clouds come with the registered meshes, which carry the ground truth.
-    files = sorted(path.glob("registrations*.npz")) or files
-    if len(files) == 1 and files[0].suffix.lower() in (".mat", ".npz", ".npy"):
-        return read_collection(files[0])
-    if len(files) < 2 and (path / "off").is_dir():
-        files = shape_files(path / "off")
-    if len(files) < 2:
-        raise GaussJaxError(f"{path}: needs at least two shape files, but holds {len(files)}")
+    files = sorted(path.glob("registrations*.npz")) or loose_files(path)
+    if len(files) == 1:
+        vertices, faces = read_arrays(files[0])
+        if vertices.ndim == 2:
+            raise NoCorrespondenceError(f"{path}: holds one shape, where at least two are needed")
+        return stacked_members(vertices, faces, files[0])
     tables = {file.stem: file for file in path.rglob("*") if file.suffix.lower() == ".vts"}
-    members = [_read_member(file, tables) for file in files]
-    for file, member in zip(files, members, strict=True):
+    members: list[Member] = []
+    for file in files:
+        members.append(member := _read_member(file, tables))
+        is_by_order = not tables and all(
+            np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in (members[0], member)
+        )
         if len(member.marks) != len(members[0].marks):
-            raise GaussJaxError(
+            raise (NoCorrespondenceError if is_by_order else GaussJaxError)(
                 f"{file}: has {len(member.marks)} corresponding points, but {files[0].name} has "
                 f"{len(members[0].marks)}; shapes need the same vertices in the same order, or "
                 "a .vts file each"
             )
-        is_by_order = all(
-            np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in (members[0], member)
-        )
-        if is_by_order and not tables and not _agree(members[0].shape, member.shape):
-            raise GaussJaxError(
+        if is_by_order and not _agree(members[0].shape, member.shape):
+            raise NoCorrespondenceError(
                 f"{file}: has as many vertices as {files[0].name}, but they are not in "
                 "correspondence; shapes need the same vertex order, or a .vts file each"
             )

@@ -16,7 +16,7 @@ from scipy.sparse.linalg import splu
 
 from gauss_jax.geometry.coarsening import Net
 from gauss_jax.geometry.rigid import cofactors, nearest_rotations
-from gauss_jax.geometry.surface import vertex_areas
+from gauss_jax.geometry.surface import neighbour_means, vertex_areas
 
 LARGEST_SCALE = 1.35
 
@@ -52,9 +52,7 @@ class Elastic:
         self._covariances = sparse.vstack([along(axis) for axis in range(3)], "csr", np.float32)
         self._divergence = self._covariances.T.tocsr() / 2
         self._sizes = np.bincount(starts, np.square(edges).sum(1), count).astype(np.float32)
-        self._averaging = (
-            sparse.diags_array(1 / (degrees + 1)) @ (links + sparse.eye_array(count))
-        ).astype(np.float32)
+        self._averaging = neighbour_means(net.graph)
         self._penalty = (self.areas / stride**2).astype(np.float32)
         system = sparse.diags_array(degrees + self._penalty.astype(float)) - links
         self._solver = splu(

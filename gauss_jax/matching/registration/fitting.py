@@ -71,8 +71,7 @@ def fit(net: Net, guide: Guide, scan: Scan, previous: np.ndarray | None) -> tupl
 def _posed(elastic: Elastic, guide: Guide) -> np.ndarray:
     """The net on the match alone. What is in doubt or absent follows the nearest sure part."""
     rest, sureness = elastic.net.vertices, elastic.smoothed(guide.confidence, 2)
-    usual = np.median(sureness[guide.is_shared]) if guide.is_shared.any() else 0
-    sure = np.flatnonzero(sureness >= min(SURE, usual))
+    sure = np.flatnonzero(sureness >= min(SURE, np.quantile(sureness, 0.9)))
     leaders = sure[nearest_along(elastic.net.graph, sure)]
     frames = elastic.frames(guide.targets, rings=2, freedom=0)[leaders]
     carried = guide.targets[leaders] + np.einsum("na,nab->nb", rest - rest[leaders], frames)

@@ -7,7 +7,7 @@ from gauss_jax.geometry.closest import closest_on_mesh
 from gauss_jax.geometry.coarsening import Net, connected
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import vertex_normals
+from gauss_jax.geometry.surface import neighbour_means, vertex_normals
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import LEAST_POINTS, faces_describe
@@ -103,5 +103,4 @@ def _sightings(net: Net, positions: np.ndarray, scan: Scan) -> tuple[np.ndarray,
     is_beside = dot(gaps, gaps) - distances**2 > np.square(scan.reach[rows])
     is_near = distances < NEAR + 3 * scan.noise + 0.1 * scan.reach[rows]
     votes = is_near & ~is_beside & (dot(normals, scan.normals[rows]) > -0.2)
-    links = (net.graph + net.graph.T > 0).astype(np.float32)
-    return is_near & (links @ votes + votes > (links.sum(1) + 1) / 2), distances
+    return is_near & (neighbour_means(net.graph) @ votes > 0.5), distances

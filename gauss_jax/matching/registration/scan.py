@@ -1,6 +1,5 @@
 """The scan as the fit sees it: some tens of thousands of points with normals, at standard size."""
 
-from gauss_jax.geometry.surface import mesh_pieces
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy.spatial import KDTree
 from gauss_jax.geometry.cleaning import STRAY_REACH, USUAL_QUANTILE
 from gauss_jax.geometry.points import distinct_rows, dot, row_matrix, search_tree, unit
 from gauss_jax.geometry.rigid import cofactors
-from gauss_jax.geometry.surface import area_vectors, scattered_points
+from gauss_jax.geometry.surface import area_vectors, mesh_pieces, scattered_points
 from gauss_jax.matching.pipeline.samples import Samples, faces_describe
 
 MOST_POINTS = 50_000

@@ -1,6 +1,8 @@
 """What the template network trains on: generated bodies, or a folder of the user's shapes."""
 
+import logging
 from abc import abstractmethod
+from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -28,6 +30,8 @@ from gauss_jax.matching.template.places import Template, build_template
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
 from gauss_jax.training.split import Split
+
+log = logging.getLogger(__name__)
 
 PATCHES = 8192
 MOST_KEPT = 1024  # Shapes whose patches stay in memory.
@@ -69,8 +73,14 @@ class FolderFamily(Family):
         self._members = training, validation = split_held_out(read_collection(config.data.path))
         self.name = describe_split(training, validation)
         self.split = Split(*([member.entry() for member in role] for role in self._members))
-        self.template = build_template(training[0].shape, config.model.anchors)
-        self._mark_places = self.template.places[training[0].marks]
+        name = config.data.template
+        named = [m for m in (*training, *validation) if name and m.name in (name, Path(name).stem)]
+        if name and not named:
+            raise GaussJaxError(f"data.template is {name}, which is not in {config.data.path}")
+        first = (named or training)[0]
+        log.info("The shapes are in correspondence, and %s is the template.", first.name)
+        self.template = build_template(first.shape, config.model.anchors)
+        self._mark_places = self.template.places[first.marks]
         self._kept: dict[tuple[int, bool], Batch] = {}
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
@@ -92,7 +102,7 @@ def open_family(config: ConfigDict) -> Family:
     if config.data.path:
         return FolderFamily(config)
     if config.data.source == "folder":
-        raise GaussJaxError("this config needs your shapes: add --config.data.path=FOLDER")
+        raise GaussJaxError("this config needs your shapes: add --config.data.path=PATH")
     return BodyFamily(config)
 
 

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from gauss_jax.geometry.points import farthest_points
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import edge_graph, geodesics
+from gauss_jax.geometry.surface import edge_graph, geodesics, graph_of
 from gauss_jax.matching.pipeline.samples import RADIUS
 
 GEODESIC_DIMENSIONS = 9
@@ -20,12 +21,16 @@ class Template(NamedTuple):
     anchors: np.ndarray  # (anchors, embedding): the classes that the network chooses between
 
 
-def build_template(shape: Shape, anchors: int) -> Template:
+def build_template(shape: Shape, anchors: int, graph: csr_array | None = None) -> Template:
     """Landmark MDS keeps touching parts apart; the coordinates keep thin parts round."""
     landmarks = farthest_points(shape.vertices, LANDMARKS)
     centred = shape.vertices - shape.vertices[landmarks].mean(0)
     vertices = centred * RADIUS / np.sqrt(np.square(centred[landmarks]).sum(1).mean())
-    distances = geodesics(edge_graph(Shape(vertices, shape.faces)), landmarks)
+    own = Shape(vertices, shape.faces)
+    edges = (
+        edge_graph(own) if graph is None else graph_of(vertices, np.column_stack(graph.nonzero()))
+    )
+    distances = geodesics(edges, landmarks)
     apart = cdist(vertices[landmarks], vertices) + RADIUS  # Stands in between components.
     squared = np.where(np.isfinite(distances), distances, apart) ** 2
     among = squared[:, landmarks]

@@ -1,5 +1,7 @@
 """Training the template network."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,13 +10,16 @@ from ml_collections import ConfigDict
 
 from gauss_jax.bodies.body import load_body, skin
 from gauss_jax.matching.config import template_config
-from gauss_jax.matching.template.families import open_family
+from gauss_jax.matching.data.collection import NoCorrespondenceError
+from gauss_jax.matching.template.families import Family, open_family
 from gauss_jax.matching.template.model import TemplateTransformer, read_out, template_loss
+from gauss_jax.matching.template.network import TemplateNetwork
+from gauss_jax.matching.template.rigging.family import PosedFamily
 from gauss_jax.matching.template.scanning import Scan, Surface, mesh_surface, simulate_scan
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
 from gauss_jax.training.source import Batch
-from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
+from gauss_jax.training.task import TRAINING_ONLY, Examples, Task, Variables, compute_dtype
 
 VALIDATION_SHAPES = 32
 
@@ -29,21 +34,33 @@ def _surface(key: Array, example: Batch, places: Array, per_face: int) -> Surfac
     return mesh_surface(key, vertices, jnp.repeat(body.faces, per_face, axis=0), places)
 
 
+def _open(config: ConfigDict) -> Family | PosedFamily:
+    try:
+        return open_family(config)
+    except NoCorrespondenceError:
+        return PosedFamily(config)
+
+
 def build_task(config: ConfigDict) -> Task:
     sizes = "anchors width coarse_width coarse_layers sigmas coarse_sigmas"
     check_numbers(config, model=sizes, data="points steps_per_epoch")
     model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
-    family, batch_size = open_family(config), config.train.batch_size
+    family, batch_size = _open(config), config.train.batch_size
     places, anchors = map(jnp.asarray, family.template)
+    posed = family if isinstance(family, PosedFamily) else None
+    per_face = 2 if config.data.partial else 1  # A part has fewer faces to give its points.
 
     def init(key: Array) -> Variables:
         few = jnp.zeros((8, 3))
-        return {**model.init(key, few, few), "constants": {"anchors": anchors}}
+        variables = {**model.init(key, few, few), "constants": {"anchors": anchors}}
+        return variables | ({TRAINING_ONLY: posed.rests([])} if posed else {})
 
     def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
         surface_key, scan_key = jax.random.split(key)
-        # A part has fewer faces to give the same number of distinct points.
-        surface = _surface(surface_key, example, places, 2 if config.data.partial else 1)
+        if posed:
+            surface = posed.surface(surface_key, variables[TRAINING_ONLY], per_face)
+        else:
+            surface = _surface(surface_key, example, places, per_face)
         scan = simulate_scan(scan_key, surface, config.data.points, config.data.partial)
         # Without the barrier XLA recomputes the scan inside each kernel that reads it.
         scan = jax.lax.optimization_barrier(scan)
@@ -70,9 +87,14 @@ def build_task(config: ConfigDict) -> Task:
         errors, is_stray = jax.lax.map(one, (keys, batch))
         return errors.mean(where=~is_stray)
 
-    held_out = family.draw(
-        random_stream(0, "validation"), VALIDATION_SHAPES, np.arange(VALIDATION_SHAPES), True
-    )
+    rows, held_out = np.arange(VALIDATION_SHAPES), {}
+    if isinstance(family, Family):
+        held_out = family.draw(random_stream(0, "validation"), VALIDATION_SHAPES, rows, True)
+
+    def revise(kept_share: float, variables: Variables) -> Variables:
+        assert posed is not None
+        network = TemplateNetwork(config, variables, family.name)
+        return variables | {TRAINING_ONLY: posed.revised(network, kept_share)}
 
     def shares_outputs(pretrained: Variables) -> bool:
         theirs = pretrained["constants"]["anchors"]
@@ -90,4 +112,9 @@ def build_task(config: ConfigDict) -> Task:
         split=family.split,
         defaults=template_config(),
         shares_outputs=shares_outputs,
+        revisions={
+            when: functools.partial(revise, kept_share)
+            for when, kept_share in (posed.revisions if posed else {}).items()
+        },
+        pictures={"template.png": posed.picture} if posed else {},
     )

@@ -1,0 +1,1 @@
+"""Training examples from one unrigged mesh, and from shapes that are not in correspondence."""

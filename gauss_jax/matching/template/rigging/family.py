@@ -1,0 +1,154 @@
+"""A family of shapes without correspondence: random poses of a template, and of its fits.
+
+The meshes that are posed, its "rests", all have the template's vertices. At first they are the
+template alone. During training it is registered onto the other shapes, and the best fits join them.
+"""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.geometry.points import rms_radius, spatial_order
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.io.shapes import read_shape
+from gauss_jax.matching.data.collection import loose_files
+from gauss_jax.matching.pipeline.network import Network
+from gauss_jax.matching.pipeline.samples import RADIUS, faces_describe
+from gauss_jax.matching.registration.registering import check_template, register_shapes
+from gauss_jax.matching.template.places import build_template
+from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
+from gauss_jax.matching.template.rigging.posing import random_pose
+from gauss_jax.matching.template.rigging.skeleton import build_skeleton
+from gauss_jax.matching.template.rigging.symmetry import find_symmetry, straightened
+from gauss_jax.matching.template.scanning import Surface, mesh_surface
+from gauss_jax.training.source import Batch
+from gauss_jax.training.split import Split, files_digest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+MOST_SHAPES = 48  # Of a larger folder, an even choice is used.
+LOPSIDED = 0.03
+# When the template is registered, as shares of the run, and the share of the fits that is kept.
+REVISIONS = {0.3: 0.6, 0.5: 0.8, 0.7: 0.9}
+WORST_FAULT = 2  # Beside the median fit's.
+FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
+DRAWN_POSES = 6
+
+Rests = dict[str, np.ndarray]  # "vertices", "chances" and "vigour", with a row for each.
+
+
+class PosedFamily:
+    def __init__(self, config: ConfigDict) -> None:
+        files = loose_files(Path(config.data.path))
+        count, self._size = len(files), config.train.batch_size
+        chosen = [files[k] for k in np.unique(np.linspace(0, count - 1, MOST_SHAPES).astype(int))]
+        file = _template_file(config, files, chosen)
+        self._others = [path for path in chosen if not path.samefile(file)]
+        check_template(mesh := read_shape(file), str(file))
+        net = even_net(mesh)
+        self._net = net = net._replace(
+            faces=net.faces[spatial_order(net.vertices[net.faces].mean(1))]
+        )
+        self._skeleton, self._symmetry = build_skeleton(net), find_symmetry(net)
+        self.template = build_template(net.shape, config.model.anchors, net.graph)
+        self.split = Split([(p.name, files_digest([p])) for p in (file, *self._others)], [])
+        others = f", and {len(self._others)} shapes not in correspondence with it"
+        self.name = f"random poses of the template {file.name}{others * bool(self._others)}"
+        self.revisions = REVISIONS if self._others else {}
+        self._own = [net.vertices]
+        if self._symmetry is None:
+            log.warning(
+                "%s has no mirror symmetry that can be found. If it should have one, its pose or "
+                "fused parts hide it, and left and right may be swapped: choose another "
+                "data.template.",
+                file.name,
+            )
+        else:
+            self._own.append(opposite := self._symmetry.opposite(net.vertices))
+            self._own.append(straightened(net, opposite))
+            if rms_radius(opposite - net.vertices) > LOPSIDED:
+                log.info(
+                    "%s is lopsided, so it is also shown mirrored and straightened.", file.name
+                )
+
+    def __call__(self, step: int) -> Batch:
+        return {"unused": np.zeros(self._size, np.int32)}  # An example's key decides all of it.
+
+    def rests(self, fits: list[np.ndarray]) -> Rests:
+        if self._symmetry is not None:
+            fits = [*fits, *map(self._symmetry.opposite, fits)]
+        own, rows = len(self._own), len(self._own) + 2 * len(self._others)
+        vertices, chances = (
+            np.zeros((rows, *self._own[0].shape), np.float32),
+            np.zeros(rows, np.float32),
+        )
+        vertices[: own + len(fits)] = [*self._own, *fits]
+        share = FITTED_SHARE * len(fits) / (len(fits) + 2)
+        chances[:own], chances[own : own + len(fits)] = (1 - share) / own, share / max(len(fits), 1)
+        vigour = np.where(np.arange(rows) < own, 1, FITTED_VIGOUR).astype(np.float32)
+        return {"vertices": vertices, "chances": chances, "vigour": vigour}
+
+    def revised(self, network: Network, kept_share: float) -> Rests:
+        """With the least distorted fits of the template onto the other shapes."""
+        template, fits, faults = (self._net.shape, "the template"), [], []
+        for path in self._others:
+            fit = register_shapes(network, template, (read_shape(path), str(path)))
+            scale = RADIUS / rms_radius(fit.vertices)
+            fits.append(scale * (fit.vertices - fit.vertices.mean(0)))
+            faults.append(fit.stretch + 20 * scale * fit.distance + (1 - fit.seen.mean()))
+        limit = min(
+            np.quantile(faults, kept_share, method="higher"), WORST_FAULT * np.median(faults)
+        )
+        log.debug("Faults of the fits: %s", np.round(faults, 2))
+        return self.rests([fit for fit, fault in zip(fits, faults, strict=True) if fault <= limit])
+
+    def pose(self, key: Array, rests: Rests) -> Array:
+        row_key, pose_key = jax.random.split(key)
+        row = jax.random.categorical(row_key, jnp.log(rests["chances"]))
+        rest, vigour = (jnp.asarray(rests[name])[row] for name in ("vertices", "vigour"))
+        return random_pose(pose_key, self._skeleton, rest, vigour)
+
+    def surface(self, key: Array, rests: Rests, per_face: int) -> Surface:
+        pose_key, point_key = jax.random.split(key)
+        faces = jnp.repeat(self._net.faces, per_face, axis=0)
+        places = jnp.asarray(self.template.places)
+        return mesh_surface(point_key, self.pose(pose_key, rests), faces, places)
+
+    def picture(self) -> "Figure":
+        from gauss_jax.viz.shapes import rig_picture
+
+        keys, rests = jax.random.split(jax.random.key(0), DRAWN_POSES), self.rests([])
+        poses = np.asarray(jax.jit(jax.vmap(lambda key: self.pose(key, rests)))(keys))
+        views = dict(zip(("template", "mirrored", "straightened"), self._own, strict=False))
+        views |= {f"training pose {number}": pose for number, pose in enumerate(poses, 1)}
+        parents, skinning, joints, middles, _ = self._skeleton
+        joints, middles = joints @ self._net.vertices, middles @ self._net.vertices
+        bones = np.concatenate(
+            [np.stack([joints, ends], 1) for ends in (middles, middles[parents])]
+        )
+        return rig_picture(self._net.shape, skinning.argmax(1), bones, views)
+
+
+def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) -> Path:
+    if name := config.data.template:
+        return next((path for path in files if name in (path.name, path.stem)), Path(name))
+    meshes: dict[Path, Shape] = {}
+    for path in chosen:
+        if (shape := read_shape(path)).faces is not None and faces_describe(shape):
+            meshes[path] = even_net(shape).shape if len(shape.vertices) > 50_000 else shape
+    if not meshes:
+        raise GaussJaxError(
+            f"{config.data.path}: has no mesh, and only a mesh can be posed. Mesh one of the "
+            "clouds, with Poisson reconstruction for example, and give it as data.template"
+        )
+    return [*meshes][choose_template([*meshes.values()]) if len(meshes) > 1 else 0]
