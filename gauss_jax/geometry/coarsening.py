@@ -30,6 +30,14 @@ class Net(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.vertices, self.faces)
 
+    def length_ratios(self, moved: np.ndarray, is_counted: np.ndarray | None = None) -> np.ndarray:
+        """The change in length of each edge, or of each that touches a counted vertex."""
+        edges = self.graph.tocoo()
+        ratios = np.linalg.norm(moved[edges.row] - moved[edges.col], axis=1) / edges.data
+        return (
+            ratios if is_counted is None else ratios[is_counted[edges.row] | is_counted[edges.col]]
+        )
+
 
 def welded(mesh: Shape) -> tuple[Shape, np.ndarray]:
     """Without the twin vertices of seams, and the new number of each vertex."""

@@ -15,7 +15,7 @@ def framed(vertices: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
     """Centred and about one unit across, or else moved as those other points would be."""
     like = vertices if like is None else like
     sample = like[:: 1 + len(like) // 30_000]
-    low, high = np.quantile(sample, (0.02, 0.98), axis=0)
+    low, high = np.quantile(sample, (0.01, 0.99), axis=0)
     return (vertices - (low + high) / 2) / (high - low).max()
 
 

@@ -2,7 +2,7 @@
 
 With rest positions t, it minimises over positions x, and a rotation R and scale s for each vertex,
 
-    ½ Σᵢ Σⱼ |xᵢ − xⱼ − sᵢ Rᵢ (tᵢ − tⱼ)|²  +  Σᵢ (xᵢᵀ Mᵢ xᵢ − 2 fᵢ · xᵢ)
+    ½ Σᵢ Σⱼ wᵢⱼ |xᵢ − xⱼ − sᵢ Rᵢ (tᵢ − tⱼ)|²  +  Σᵢ (xᵢᵀ Mᵢ xᵢ − 2 fᵢ · xᵢ)
 
 where j runs over i's neighbours. The pulls M and f change as the fit goes on, and differ by
 direction. ADMM keeps them out of the sparse system, so that one factorisation serves throughout.
@@ -15,10 +15,12 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.rigid import cofactors, nearest_rotations
 from gauss_jax.geometry.surface import neighbour_means, vertex_areas
 
 LARGEST_SCALE = 1.35
+WEIGHTS = 0.05, 1  # The least and the most.
 
 
 class Pulls(NamedTuple):
@@ -38,23 +40,24 @@ class Elastic:
 
     def __init__(self, net: Net, stride: float) -> None:
         self.net, count = net, len(net.vertices)
-        links = sparse.csr_array(net.graph + net.graph.T > 0, dtype=np.float32)
-        starts, ends = links.nonzero()
-        degrees, edges = links.sum(1), net.vertices[starts] - net.vertices[ends]
-        areas = vertex_areas(net.vertices, net.faces)
+        starts, ends = (net.graph + net.graph.T).nonzero()
+        edges, areas = net.vertices[starts] - net.vertices[ends], vertex_areas(*net[:2])
         self.areas = areas + 0.01 * areas.mean()
+        # An edge of an equilateral mesh weighs 1. Long thin faces would otherwise be rigid.
+        shares, squares = self.areas / np.bincount(starts), dot(edges, edges)
+        weights = (12**0.5 * (shares[starts] + shares[ends]) / (squares + 1e-20)).clip(*WEIGHTS)
 
-        def along(axis: int) -> sparse.csr_array:
-            lengths = sparse.csr_array((edges[:, axis], (starts, ends)), (count, count))
-            return sparse.diags_array(lengths.sum(1)) - lengths
+        def laplacian(values: np.ndarray) -> sparse.csr_array:
+            links = sparse.csr_array((weights * values, (starts, ends)), (count, count))
+            return sparse.diags_array(links.sum(1)) - links
 
         # Times positions, it gives the covariance of each vertex's edges with those at rest.
-        self._covariances = sparse.vstack([along(axis) for axis in range(3)], "csr", np.float32)
+        self._covariances = sparse.vstack([*map(laplacian, edges.T)], "csr", np.float32)
         self._divergence = self._covariances.T.tocsr() / 2
-        self._sizes = np.bincount(starts, np.square(edges).sum(1), count).astype(np.float32)
+        self._sizes = np.bincount(starts, weights * squares, count).astype(np.float32)
         self._averaging = neighbour_means(net.graph)
         self._penalty = (self.areas / stride**2).astype(np.float32)
-        system = sparse.diags_array(degrees + self._penalty.astype(float)) - links
+        system = laplacian(np.ones(len(starts))) + sparse.diags_array(self._penalty)
         self._solver = splu(
             system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
         )

@@ -50,7 +50,7 @@ def register_shapes(
     confidence = match.confidence_a / max(match.confidence_a.max(), 1e-9)
     guide = Guide(samples.standard(match.a_on_b[rows]), confidence[rows], match.has_match_a[rows])
     is_sure = guide.confidence >= guide.confidence.max() / 2
-    size = np.median(_length_ratios(net, guide.targets, is_sure)) or a.samples.scale
+    size = np.median(net.length_ratios(guide.targets, is_sure)) or a.samples.scale
     net = Net((net.vertices - net.vertices.mean(0)) * size, net.faces, net.graph * size)
     if pairs is not None and len(pairs.vertices):
         guide = guide.with_landmarks(
@@ -79,19 +79,12 @@ def register_shapes(
         ],
         distances=np.where(seen, distances / samples.scale, np.nan)[numbers],
         distance=float(gaps.mean() / samples.scale),
-        stretch=float(np.log(_length_ratios(net, positions, seen | ~seen.any()) + 1e-9).std()),
+        stretch=float(np.log(net.length_ratios(positions, seen | ~seen.any()) + 1e-9).std()),
         scan=scan[0],
         upright=match.upright_b,
         confidence=overall,
         warnings=warnings if overall < LOW_CONFIDENCE else (),
     )
-
-
-def _length_ratios(net: Net, moved: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
-    """For the edges that touch these vertices."""
-    edges = net.graph.tocoo()
-    ratios = np.linalg.norm(moved[edges.row] - moved[edges.col], axis=1) / edges.data
-    return ratios[is_counted[edges.row] | is_counted[edges.col]]
 
 
 def _sightings(net: Net, positions: np.ndarray, scan: Scan) -> tuple[np.ndarray, np.ndarray]:

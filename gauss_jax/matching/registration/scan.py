@@ -35,12 +35,12 @@ class Scan(NamedTuple):
     agreements: csr_array | None  # or else its neighbours.
 
 
-def draw_scan(samples: Samples, wanted: np.ndarray) -> Scan:
+def draw_scan(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) -> Scan:
     """Only what lies near the `wanted` samples, which leaves out most of a floor."""
     rng, (vertices, faces) = np.random.default_rng(0), samples.shape
     pieces = None
     if faces is not None and faces_describe(samples.shape):
-        points, rows = scattered_points(vertices, faces, MOST_POINTS, rng, EVENNESS)
+        points, rows = scattered_points(vertices, faces, count, rng, EVENNESS)
         normals = unit(area_vectors(vertices, faces[rows]))
         if samples.vertex_normals is not None:
             pieces = mesh_pieces(faces, len(vertices))[faces[rows, 0]]

@@ -17,17 +17,21 @@ from ml_collections import ConfigDict
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.spectral import eigenbasis
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.pipeline.network import Network
-from gauss_jax.matching.pipeline.samples import RADIUS, faces_describe
-from gauss_jax.matching.registration.registering import check_template, register_shapes
+from gauss_jax.matching.pipeline.samples import faces_describe
+from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.places import build_template
+from gauss_jax.matching.template.rigging.fits import Attempt, best_fit
 from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry, straightened
 from gauss_jax.matching.template.scanning import Surface, mesh_surface
+from gauss_jax.prefetch import prefetched
+from gauss_jax.runtime import usable_cores
 from gauss_jax.training.source import Batch
 from gauss_jax.training.split import Split, files_digest
 
@@ -100,17 +104,17 @@ class PosedFamily:
 
     def revised(self, network: Network, kept_share: float) -> Rests:
         """With the least distorted fits of the template onto the other shapes."""
-        template, fits, faults = (self._net.shape, "the template"), [], []
-        for path in self._others:
-            fit = register_shapes(network, template, (read_shape(path), str(path)))
-            scale = RADIUS / rms_radius(fit.vertices)
-            fits.append(scale * (fit.vertices - fit.vertices.mean(0)))
-            faults.append(fit.stretch + 20 * scale * fit.distance + (1 - fit.seen.mean()))
+        basis = eigenbasis(self._net)
+
+        def attempt(path: Path) -> Attempt:
+            return best_fit(network, self._net, basis, read_shape(path), str(path))
+
+        attempts = [*prefetched(attempt, self._others, min(usable_cores(), 8))]
+        faults = [fault for fault, _ in attempts]
         limit = min(
             np.quantile(faults, kept_share, method="higher"), WORST_FAULT * np.median(faults)
         )
-        log.debug("Faults of the fits: %s", np.round(faults, 2))
-        return self.rests([fit for fit, fault in zip(fits, faults, strict=True) if fault <= limit])
+        return self.rests([vertices for fault, vertices in attempts if fault <= limit])
 
     def pose(self, key: Array, rests: Rests) -> Array:
         row_key, pose_key = jax.random.split(key)

@@ -4,16 +4,17 @@ import numpy as np
 import trimesh
 from scipy.spatial.distance import cdist
 
+from gauss_jax.geometry.closest import closest_on_mesh
 from gauss_jax.geometry.coarsening import Net, coarsened, connected
-from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import face_areas, geodesics, vertex_areas
 from gauss_jax.matching.pipeline.samples import RADIUS
 
-VERTICES, EVENNESS = 2500, 0.7
+VERTICES, EVENNESS = 2500, 0.8
 MOST_SUBDIVIDED = 100_000
-LARGE_FACES = 0.05  # The share of the area that may lie in faces larger than the net's.
-COMPARED_VERTICES = 400
+LONG_EDGE, LONG_FACES = 1.5, 0.02  # In spacings of the net; and the share of the area that may be.
+COMPARED_VERTICES = 600
+FAULT_WEIGHTS = 1, 0.5, 0.03  # Of asymmetry, parts that touch, and oddity.
 TOUCHING = 0.2  # Of their distance along the surface: points this near are on parts that touch.
 
 
@@ -21,7 +22,9 @@ def even_net(mesh: Shape, count: int = VERTICES) -> Net:
     net = coarsened(connected(mesh)[0], 8 * count, EVENNESS)[0]
     while len(net.vertices) < MOST_SUBDIVIDED:
         areas = face_areas(net.vertices, net.faces)
-        if areas[areas > areas.sum() / count].sum() < LARGE_FACES * areas.sum():
+        sides = net.vertices[net.faces] - net.vertices[np.roll(net.faces, 1, axis=1)]
+        is_long = np.square(sides).sum(2).max(1) > LONG_EDGE**2 * areas.sum() / count
+        if areas[is_long].sum() < LONG_FACES * areas.sum():
             break
         net = connected(Shape(*trimesh.remesh.subdivide(net.vertices, net.faces)[:2]))[0]
     net = coarsened(net, count, EVENNESS)[0]
@@ -39,11 +42,13 @@ def choose_template(meshes: list[Shape]) -> int:
         along = geodesics(graph, np.arange(len(vertices)))
         root_area = np.sqrt(face_areas(vertices, faces).sum())
         profiles.append(np.quantile(along, np.linspace(0.1, 1, 10)) / root_area)
-        axes, tree = np.linalg.svd(vertices, full_matrices=False)[2], search_tree(vertices)
+        centred = (vertices - vertices.mean(0)) * np.sqrt(vertex_areas(vertices, faces))[:, None]
+        images = (
+            vertices - 2 * np.outer(vertices @ a, a) for a in np.linalg.svd(centred, False)[2]
+        )
         asymmetry = min(
-            tree.query(vertices - 2 * np.outer(vertices @ a, a))[0].mean() for a in axes
+            closest_on_mesh(image, Shape(vertices, faces))[2].mean() for image in images
         )
         faults.append([asymmetry, np.mean(cdist(vertices, vertices) < TOUCHING * along)])
     oddity = np.linalg.norm(profiles - np.median(profiles, axis=0), axis=1)
-    ranks = np.column_stack([faults, oddity]).argsort(0).argsort(0)
-    return int(np.square(ranks).sum(1).argmin())
+    return int((np.column_stack([faults, oddity]) @ FAULT_WEIGHTS).argmin())

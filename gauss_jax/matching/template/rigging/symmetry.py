@@ -21,17 +21,14 @@ from gauss_jax.geometry.surface import (
     neighbour_means,
     vertex_normals,
 )
-from gauss_jax.matching.pipeline.samples import Samples
 from gauss_jax.matching.registration.elastic import Elastic, Pulls
-from gauss_jax.matching.registration.fitting import fit
-from gauss_jax.matching.registration.guide import Guide
-from gauss_jax.matching.registration.scan import draw_scan
+from gauss_jax.matching.template.rigging.fits import fitted, stretch
 
 LANDMARKS, SPREADING_ROUNDS, SPREADING_DETAIL = 120, 80, 0.1
 TIP_REACH, MOST_TIPS, TRIED_PAIRINGS = 0.25, 8, 3
 TRIED_PLANES, PLANE_PROBES, PLANE_ROUNDS = 100, 200, 8
 NORMAL_LENGTH, SPACE_WEIGHT = 0.06, 0.5
-MOST_STRETCH = 0.35  # The RMS logarithm of the change in length from an edge to its twin.
+MOST_STRETCH = 0.35  # From the edges to their twins.
 MIRROR = np.array([-1, 1, 1])
 
 
@@ -73,7 +70,7 @@ def find_symmetry(net: Net) -> Symmetry | None:
     """
     spread = net._replace(vertices=_spread(net))
     points, normals, tips = spread.vertices, vertex_normals(spread.vertices, net.faces), _tips(net)
-    along, edges, found = geodesics(net.graph, tips).T / len(tips) ** 0.5, net.graph.tocoo(), []
+    along, found = geodesics(net.graph, tips).T / len(tips) ** 0.5, []
     options = [(_mirror_plane(points, normals), None), *_exchanged_tips(points[tips])]
     for plane, order in options:
         image = Shape(plane.mirrored(points), net.faces)
@@ -81,21 +78,14 @@ def find_symmetry(net: Net) -> Symmetry | None:
         theirs = [SPACE_WEIGHT * image.vertices, NORMAL_LENGTH * plane.turned(normals)]
         if order is not None:  # A twin is as far from each tip's twin as its point is from the tip.
             own, theirs = [*own, 2 * along], [*theirs, 2 * along[:, order]]
-        symmetry = _registered(spread, image, nearest(np.hstack(own), np.hstack(theirs)))
-        opposite = symmetry.twins @ net.vertices
-        ratios = np.linalg.norm(opposite[edges.row] - opposite[edges.col], axis=1) / edges.data
-        found.append((np.sqrt(np.square(np.log(ratios.clip(0.1, 10))).mean()), symmetry))
-    stretch, symmetry = min(found, key=lambda option: option[0])
-    return symmetry if stretch < MOST_STRETCH else None
-
-
-def _registered(net: Net, image: Shape, twins: np.ndarray) -> Symmetry:
-    count, everywhere = len(twins), np.ones(len(twins), bool)
-    normals = -vertex_normals(image.vertices, net.faces)
-    scan = draw_scan(Samples(image.vertices, normals, np.zeros(3), 1, image, normals), everywhere)
-    guide = Guide(image.vertices[twins], np.full(count, 0.7), everywhere)
-    faces, weights, _ = closest_on_mesh(fit(net, guide, scan, None)[0], image)
-    return Symmetry(row_matrix(net.faces[faces], weights, count))
+        moved = fitted(
+            spread, image, image.vertices[nearest(np.hstack(own), np.hstack(theirs))], 0.7
+        )
+        faces, weights, _ = closest_on_mesh(moved, image)
+        symmetry = Symmetry(row_matrix(net.faces[faces], weights, len(points)))
+        found.append((stretch(net, symmetry.twins @ net.vertices), symmetry))
+    least, symmetry = min(found, key=lambda option: option[0])
+    return symmetry if least < MOST_STRETCH else None
 
 
 def _tips(net: Net) -> np.ndarray:
