@@ -12,8 +12,8 @@ from gauss_jax.matching.config import template_config
 
 def get_config() -> ConfigDict:
     config = template_config()
-    config.data.update(source="folder", points=512, steps_per_epoch=200)
+    config.data.update(source="folder", points=512, steps_per_epoch=300)
     # Every weight carries over but those of the output layer, which is new, as the template is.
-    config.train.update(steps=800, batch_size=8, precision="bfloat16", init_from="human")
-    config.train.checkpoint_every = 200
+    config.train.update(steps=900, batch_size=8, precision="bfloat16", init_from="human")
+    config.train.checkpoint_every = 150
     return config

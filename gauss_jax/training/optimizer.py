@@ -39,6 +39,7 @@ def build_optimizer(config: ConfigDict, task: Task) -> optax.GradientTransformat
         muon = optax.contrib.muon(
             rate,
             weight_decay=settings.weight_decay,
+            adam_weight_decay=settings.weight_decay,
             adam_b2=0.99,
             consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
             muon_weight_dimension_numbers=lambda params: jax.tree.map_with_path(_axes, params),

@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 MOST_SHAPES = 48  # Of a larger folder, an even choice is used.
 LOPSIDED = 0.03
 # When the template is registered, as shares of the run, and the share of the fits that is kept.
-REVISIONS = {0.3: 0.6, 0.5: 0.8, 0.7: 0.9}
+REVISIONS = {0.25: 0.6, 0.4: 0.75, 0.55: 0.9, 0.7: 0.9}
 WORST_FAULT = 2  # Beside the median fit's.
 FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
 DRAWN_POSES = 6

@@ -30,7 +30,7 @@ def random_pose(
     axes = normalised(skeleton.middles @ rest - joints)
     along = axes[:, :, None] * axes[:, None]
     # Most joints turn a little and a few a lot; and a limb may curl one way all along.
-    vectors = dice.normal(count, 3) * jnp.exp(0.4 * dice.normal(count, 1)) * dice.uniform(0.1, 1.2)
+    vectors = dice.normal(count, 3) * jnp.exp(0.4 * dice.normal(count, 1)) * dice.uniform(0.25, 1.3)
     vectors += dice.sometimes(0.5, 0, CURL) * (lineage @ dice.normal(count, 3))
     vectors *= skeleton.turns[:, None] * vigour
     vectors -= (1 - TWIST) * (along * vectors[:, None]).sum(-1)
