@@ -65,6 +65,7 @@ def jax_step(
     from gauss_jax.training.step import Launcher, fresh_state, to_host
 
     runtime.keep_freed_memory()
+    runtime.compile_quickly_on_gpus()
     runtime.cache_compilations()
     config = tasks.load_config(config_name, *(f"--config.{override}" for override in overrides))
     task = tasks.build_task(config)

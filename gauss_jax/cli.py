@@ -18,7 +18,8 @@ log = logging.getLogger("gauss_jax")
 
 def _train(args: argparse.Namespace) -> None:
     runtime.keep_freed_memory()  # Before JAX starts its threads.
-    _join_processes(args)
+    if _is_job(args):
+        _join_processes(args)
     config = tasks.load_config(args.config, *args.overrides)
     path = tasks.config_file(args.config)
     tasks.train(
@@ -26,23 +27,19 @@ def _train(args: argparse.Namespace) -> None:
     )
 
 
+def _is_job(args: argparse.Namespace) -> bool:
+    return args.run is _train and bool(args.multihost or args.coordinator)
+
+
 def _join_processes(args: argparse.Namespace) -> None:
     import jax
 
+    from gauss_jax.training import hosts
+
     if args.multihost:
-        jax.distributed.initialize()
-    elif args.coordinator:
-        if args.processes is None or args.process_id is None:
-            raise GaussJaxError("--coordinator needs --processes and --process-id")
-        jax.distributed.initialize(
-            args.coordinator,
-            args.processes,
-            args.process_id,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=args.coordinator,
-            heartbeat_timeout_seconds=30,
-            shutdown_timeout_seconds=30,
-        )
+        hosts.join_cluster(args.multihost)
+    else:
+        hosts.join_by_hand(args.coordinator, args.processes, args.process_id, args.local_devices)
     if jax.process_index():
         log.setLevel(logging.WARNING)
 
@@ -221,10 +218,19 @@ def _parser() -> argparse.ArgumentParser:
         "--config", required=True, help=f"a config file, a run's config.json, or one of {names}"
     )
     sub.add_argument("--workdir", help="the run folder (default: runs/<config name>)")
-    sub.add_argument("--multihost", action="store_true", help="detect a Slurm job or TPU pod")
+    sub.add_argument(
+        "--multihost",
+        nargs="?",
+        const="auto",
+        choices=("auto", "slurm", "ompi"),
+        help="join a cluster's job; auto also finds TPU pods",
+    )
     sub.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0 yourself")
     sub.add_argument("--processes", type=_positive, help="with --coordinator: how many there are")
     sub.add_argument("--process-id", type=int, help="with --coordinator: which one this is")
+    sub.add_argument(
+        "--local-devices", type=_codes, metavar="0,1", help="with --coordinator: its GPUs"
+    )
 
     sub = command("evaluate", _evaluate, "Score a model; print a table, write JSON and a plot.")
     source = sub.add_mutually_exclusive_group(required=True)
@@ -271,7 +277,7 @@ def _positive(text: str) -> int:
 
 def _codes(text: str) -> tuple[int, ...]:
     if not all(code.strip().isdigit() for code in text.split(",")):
-        raise argparse.ArgumentTypeError(f"{text} is not a list of class codes, such as 2,9")
+        raise argparse.ArgumentTypeError(f"{text} is not a list of whole numbers, such as 2,9")
     return tuple(map(int, text.split(",")))
 
 
@@ -296,7 +302,10 @@ def main(argv: list[str] | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     gc.set_threshold(100_000)  # By default, collections during imports and tracing cost seconds.
     try:
-        runtime.cache_compilations()
+        runtime.compile_quickly_on_gpus()
+        # Only process 0 would write the cache, and then skip autotuning that the others wait for.
+        if not _is_job(args):
+            runtime.cache_compilations()
         with reliable_interrupts():
             args.run(args)
     except GaussJaxError as error:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.util
 import os
 import platform
 import re
@@ -10,17 +11,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = (
-    -1,
-    -3,
-    -4,
-    -8,
-)  # From glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
+TRITON_FLAG = "--xla_gpu_enable_triton_gemm"
 
 
 def usable_cores() -> int:
     """The job's own, which a scheduler may have limited, rather than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK") or cores))  # Slurm may not pin.
+
+
+def compile_quickly_on_gpus() -> None:
+    """Tuning XLA's Triton products takes minutes. This counts only before JAX first computes."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    has_cuda = any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
+    if has_cuda and TRITON_FLAG not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {TRITON_FLAG}=false".strip()
 
 
 def cache_folder() -> Path:

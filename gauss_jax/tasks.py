@@ -134,6 +134,7 @@ def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
     from gauss_jax.training.runs import work_path
 
     runtime.keep_freed_memory()
+    runtime.compile_quickly_on_gpus()
     task = build_task(config)
     with writing(workdir):
         loop.train(config, task, work_path(workdir))

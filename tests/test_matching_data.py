@@ -12,10 +12,12 @@ from gauss_jax.geometry.points import centre_by_density
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.ply import write_ply
 from gauss_jax.matching.data.collection import generated_members, read_collection
+from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark
 from gauss_jax.matching.evaluation.scoring import paper_pairs
 from gauss_jax.matching.paper.batches import pair_batches
 from gauss_jax.matching.template.families import FolderFamily
 from gauss_jax.matching.template.model import principal_frame
+from gauss_jax.training.runs import open_run
 from tests.helpers import ROOT, assert_identical, tiny_config
 from tools.convert_shrec19 import convert
 
@@ -122,3 +124,16 @@ def test_shrec_files_are_converted_to_count_from_0(tmp_path):
     for member in read_collection(tmp_path / "out"):
         assert member.marks.tolist() == [4, 0, 999]
         np.testing.assert_array_equal(member.shape.faces, faces)
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_below_the_vertex_count_each_shape_has_points_of_its_own(resample):
+    pair = {k: a[0] for k, a in batch(0, "data.points=100", f"data.resample={resample}").items()}
+    assert np.isin(pair["x_target"][:, 0], pair["y"][:, 0]).mean() < 0.3
+
+
+def test_the_rotated_test_leaves_no_axis_in_place(stored_runs):
+    benchmark = Benchmark(open_run(stored_runs / "pair"), None, 20)
+    for plain, turned in zip(*(benchmark.trials(PAPER[k]) for k in (0, 2)), strict=True):
+        for before, after in ((plain.a, turned.a), (plain.b, turned.b)):
+            assert np.abs(after.vertices - before.vertices).max(0).min() > 1e-3

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -16,6 +15,7 @@ from gauss_jax.batch.jobs import JOURNAL, Job, Outcome, outcomes
 from gauss_jax.batch.journal import Journal
 from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.interrupts import stop_if_interrupted
+from gauss_jax.io.locks import owned
 from gauss_jax.io.output import check_replaceable, staged_folder
 from gauss_jax.io.scratch import remove_scratch, scratch_folder
 from gauss_jax.io.tables import write_csv
@@ -72,12 +72,7 @@ def _row(status: str, cause: str = "") -> dict[str, Any]:
 
 @contextmanager
 def _owned(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(out / f"{JOURNAL}.lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise GaussJaxError(f"{out}: another gauss-jax is writing to this folder") from None
-    with lock:
+    with owned(out, f"{JOURNAL}.lock", "gauss-jax"):
         remove_scratch(out)
         try:
             yield

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from gauss_jax.geometry.points import dot, row_matrix, search_tree
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.runtime import usable_cores
 
 MOST_AROUND = 12  # Of the faces around a vertex, those that are searched.
 
@@ -58,7 +59,7 @@ def closest_on_mesh(
     assert mesh.faces is not None
     tree = search_tree(mesh.vertices[mesh.faces].mean(1))
     ranks = range(1, min(candidates, len(mesh.faces)) + 1)
-    return closest_among(points, mesh, tree.query(points, ranks, workers=-1)[1])
+    return closest_among(points, mesh, tree.query(points, ranks, workers=usable_cores())[1])
 
 
 def _faces_around(mesh: Shape, vertices: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from gauss_jax.runtime import usable_cores
+
 
 def search_tree(points: np.ndarray) -> KDTree:
     """A tree that builds twice as fast as SciPy's default and answers as quickly."""
@@ -14,7 +16,7 @@ def search_tree(points: np.ndarray) -> KDTree:
 
 def nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
     """For each query, the index of the nearest point."""
-    return KDTree(points).query(queries, workers=-1 if len(queries) > 20_000 else 1)[1]
+    return KDTree(points).query(queries, workers=usable_cores() if len(queries) > 20_000 else 1)[1]
 
 
 def row_matrix(columns: np.ndarray, weights: np.ndarray, count: int | None = None) -> csr_array:

@@ -12,6 +12,7 @@ from orbax.checkpoint import v1 as orbax
 
 from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, first_line
+from gauss_jax.training.storage import copy_objects, is_bucket
 from gauss_jax.training.stored import (
     FORMAT_VERSION,
     NewerFormatError,
@@ -21,6 +22,7 @@ from gauss_jax.training.stored import (
 
 log = logging.getLogger(__name__)
 
+COMMIT = "commit_success.txt"
 Parts = dict[str, dict[str, np.ndarray]]  # "weights" and "optimizer", each flat.
 
 
@@ -30,10 +32,14 @@ class Checkpoint(NamedTuple):
     record: dict[str, Any]
 
 
-def saved_steps(folder: epath.Path) -> list[int]:
-    """Newest first. Orbax gives a checkpoint its plain number only once it is complete."""
+def _begun_steps(folder: epath.Path) -> list[int]:
     names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
     return sorted((int(name) for name in names if name.isdigit()), reverse=True)
+
+
+def saved_steps(folder: epath.Path) -> list[int]:
+    """Newest first. In a bucket Orbax writes under the final name, and the commit file last."""
+    return [step for step in _begun_steps(folder) if (folder / str(step) / COMMIT).exists()]
 
 
 def load_newest(folder: epath.Path, parts: tuple[str, ...]) -> Checkpoint | None:
@@ -62,12 +68,20 @@ def _load(path: epath.Path, step: int, parts: tuple[str, ...]) -> Checkpoint:
 
 
 def set_aside(folder: epath.Path, after: int) -> None:
-    """Rename damaged checkpoints, so that their steps can be saved again and nothing is deleted."""
-    if jax.process_index() == 0:
-        for step in saved_steps(folder):
-            if step > after:
-                names = (folder / f"damaged-{step}-{count}" for count in itertools.count(1))
-                (folder / str(step)).rename(next(name for name in names if not name.exists()))
+    """Move damaged checkpoints, so that their steps can be saved again and nothing is lost."""
+    for step in _begun_steps(folder) if jax.process_index() == 0 else ():
+        path, is_committed = folder / str(step), (folder / str(step) / COMMIT).exists()
+        if is_committed and step <= after:
+            continue
+        names = (folder / f"damaged-{step}-{count}" for count in itertools.count(1))
+        target = next(name for name in names if not name.exists())
+        if not is_bucket(folder):
+            path.rename(target)
+            continue
+        if is_committed:
+            copy_objects(path, target)
+            (path / COMMIT).unlink()
+        path.rmtree()
 
 
 class Writer:
@@ -104,7 +118,7 @@ class Writer:
         """A disk that fills during a save does no harm, but Orbax then floods the screen."""
         arrays = [array for part in parts.values() for array in part.values()]
         needed = len(CHECKPOINT_KINDS) * sum(array.nbytes + 8192 for array in arrays)
-        if "://" not in str(self._folder) and shutil.disk_usage(self._folder).free < needed:
+        if not is_bucket(self._folder) and shutil.disk_usage(self._folder).free < needed:
             raise GaussJaxError(
                 f"{self._folder}: the disk is full; checkpoints need {needed / 1e6:.0f} MB free. "
                 "The earlier ones are intact"

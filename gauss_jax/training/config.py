@@ -14,6 +14,7 @@ FREE_ON_RESUME = frozenset(
     {
         "data.path",
         "data.cache",
+        "data.template",
         "data.names",
         "train.steps",
         "train.epochs",

@@ -154,6 +154,7 @@ class _Bookkeeper:
         if logs or values:
             self._log(step, state, values, paused)
         if saves:
+            self._reporter.flush()
             self._folder.save_latest(state, jax.tree.map(float, self._progress))
         self._clock += time.perf_counter() - paused
         return stop

@@ -20,6 +20,7 @@ from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.output import Paths, staged_folder
 from gauss_jax.training.config import from_stored
 from gauss_jax.training.split import Split
+from gauss_jax.training.storage import is_bucket
 from gauss_jax.training.stored import FORMAT_VERSION, checked_format, checksum, flatten
 from gauss_jax.training.task import TRAINING_ONLY, Variables
 
@@ -35,7 +36,7 @@ class Run(NamedTuple):
 
 def work_path(workdir: str | os.PathLike[str]) -> epath.Path:
     """An absolute path, as Orbax needs, that leaves `gs://` addresses alone."""
-    return epath.Path(workdir if "://" in str(workdir) else Path(workdir).expanduser().resolve())
+    return epath.Path(workdir if is_bucket(workdir) else Path(workdir).expanduser().resolve())
 
 
 def checkpoint_folder(workdir: epath.Path, kind: str) -> epath.Path:

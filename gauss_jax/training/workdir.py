@@ -2,12 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 from etils import epath
@@ -16,35 +14,35 @@ from ml_collections import ConfigDict
 
 from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, writing
-from gauss_jax.io.output import staged_folder
+from gauss_jax.io.locks import owned
 from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored, task_config
+from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.runs import checkpoint_folder, run_record, stored_split, work_path
 from gauss_jax.training.split import Split
 from gauss_jax.training.step import State
+from gauss_jax.training.storage import is_bucket, replace_text
 from gauss_jax.training.stored import NewerFormatError, flatten, unflatten_like
 from gauss_jax.training.task import Variables
 
 
-@contextmanager
-def exclusive(workdir: epath.Path) -> Iterator[None]:
-    """The system drops this lock when its process dies, so it cannot go stale."""
-    with ExitStack() as stack:
-        if jax.process_index() == 0 and "://" not in str(workdir):
-            workdir.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(filelock.FileLock(str(workdir / ".lock"), blocking=False))
-            except filelock.Timeout:
-                raise GaussJaxError(f"{workdir}: another trainer is using this folder") from None
-        yield
+def exclusive(workdir: epath.Path) -> AbstractContextManager[None]:
+    if jax.process_index() or is_bucket(workdir):
+        return nullcontext()
+    return owned(Path(workdir), ".lock", "trainer")
 
 
-def replace_text(path: epath.Path, text: str) -> None:
-    if "://" in str(path):  # In a bucket, an object appears whole or not at all.
-        path.write_text(text)
-        return
-    with staged_folder(Path(path.parent), private=True) as scratch:
-        (scratch / path.name).write_text(text, "utf-8")
+def _is_free(path: epath.Path) -> bool:
+    """Whether a folder without checkpoints holds nothing of value under a run's file names."""
+    if not (path / "config.json").exists():
+        return not (path / "metrics.jsonl").exists()
+    try:  # A run that was killed before its first save was complete.
+        period = json.loads((path / "config.json").read_text())["config"]["train"][
+            "checkpoint_every"
+        ]
+        return all(row["step"] <= 2 * period for row in read_metrics(path))
+    except (ValueError, LookupError, TypeError):
+        return False
 
 
 class RunFolder:
@@ -61,8 +59,7 @@ class RunFolder:
         self._config, self._data_name = config, data_name
         self._split, self._defaults = split, defaults or task_config(config.task)
         record_file = path / "config.json"
-        is_used = record_file.exists() or (path / "metrics.jsonl").exists()
-        if is_used and not checkpoint_folder(path, "latest").exists():
+        if not checkpoint_folder(path, "latest").exists() and not _is_free(path):
             raise GaussJaxError(
                 f"{path}: holds files that are not a run's; choose another --workdir"
             )

@@ -89,6 +89,13 @@ def fit_picture(fit: Any, name: str) -> Figure:
     return figure
 
 
+def gallery(views: Mapping[str, View]) -> Figure:
+    figure, axes = panels(len(views), 3.4, 3.4, rows=-(-len(views) // 4))
+    for axis, (title, view) in zip(axes, views.items(), strict=True):
+        draw_shape(axis, *view, title)
+    return figure
+
+
 def painted(
     views: Mapping[str, tuple[Shape, np.ndarray]], unit_name: str, top: float | None = None
 ) -> Figure:

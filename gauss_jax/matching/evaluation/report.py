@@ -10,10 +10,12 @@ from tqdm import tqdm
 
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.matching.data.collection import NoCorrespondenceError
 from gauss_jax.matching.evaluation.fits import score_fits
 from gauss_jax.matching.evaluation.partial import evaluate_parts, read_parts
 from gauss_jax.matching.evaluation.protocol import WITH_FACES, Benchmark, Condition
 from gauss_jax.matching.evaluation.published import published_rows
+from gauss_jax.matching.evaluation.unlabelled import evaluate_unlabelled
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.training.runs import Run
 from gauss_jax.viz.colouring import match_views
@@ -66,7 +68,10 @@ def evaluate(network: Network, run: Run, data: str | None, limit: int | None, ou
     if data and (parts := read_parts(Path(data))):
         report = evaluate_parts(network, Path(data), parts, limit, run.name)
     else:
-        report = _evaluate_wholes(network, run, data, limit, out)
+        try:
+            report = _evaluate_wholes(network, run, data, limit, out)
+        except NoCorrespondenceError:
+            report = evaluate_unlabelled(network, run, Path(data or run.config.data.path), limit)
     record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
     heading = f"{run.name} at step {run.step}, trained on {run.data_name}."
     return Report(f"{heading}\n{report.text}", record | report.data, report.figure)

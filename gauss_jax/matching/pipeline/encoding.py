@@ -52,8 +52,8 @@ class Encoding:
     def of_samples(self) -> "Encoding":
         """The same, as if the shape had no other points than its samples."""
         shape = Shape(self.samples.original(self.samples.points))
-        bare = {"normals": 0 * self.samples.normals, "vertex_normals": None}
-        return replace(self, samples=self.samples._replace(shape=shape, **bare))
+        bare = self.samples._replace(shape=shape, normals=0 * shape.vertices, vertex_normals=None)
+        return replace(self, samples=bare)
 
 
 def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:

@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from gauss_jax.geometry.points import search_tree
+from gauss_jax.runtime import usable_cores
 
 EXACT_SEARCH_POINTS = 30_000
 MOST_ASSIGNED = 2500
@@ -25,7 +26,7 @@ def nearest_keys(queries: np.ndarray, keys: np.ndarray, risks: np.ndarray) -> Ma
         queries, keys = np.pad(queries, ((0, 0), (0, 1))), np.column_stack([keys, risks])
     # On a dense scan an exact search would sift thousands of points that are equally good.
     slack = 0 if len(keys) < EXACT_SEARCH_POINTS else 3
-    workers = -1 if len(queries) > 3000 else 1
+    workers = usable_cores() if len(queries) > 3000 else 1
     return Matches(*search_tree(keys).query(queries, eps=slack, workers=workers))
 
 

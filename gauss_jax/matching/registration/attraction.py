@@ -9,6 +9,7 @@ from gauss_jax.geometry.points import dot, row_matrix, search_tree, unit
 from gauss_jax.geometry.surface import area_vectors, vertex_normals
 from gauss_jax.matching.registration.elastic import Elastic, Pulls
 from gauss_jax.matching.registration.scan import Scan
+from gauss_jax.runtime import usable_cores
 
 GRIP = 0.03  # The share of a pull that also acts along the surface.
 VERTEX_SHARE = 0.5  # Of the vertices' own pulls, beside those of the scan's points.
@@ -41,7 +42,7 @@ def attraction(
     corners, facing = positions[faces], unit(area_vectors(positions, faces))
     keys = np.column_stack([corners.mean(1), stage.normal_length * facing])
     queries = np.column_stack([points, stage.normal_length * normals])
-    found = search_tree(keys).query(queries, eps=0.3, workers=-1)[1]
+    found = search_tree(keys).query(queries, eps=0.3, workers=usable_cores())[1]
     shares = closest_weights(points, corners[found])
     gaps = points - blended(shares, corners[found])
     weights = scan.areas[: stage.points] * len(scan.points) / len(points)
@@ -65,7 +66,7 @@ def closest_alike(
     positions: np.ndarray, normals: np.ndarray, scan: Scan, normal_length: float
 ) -> np.ndarray:
     """For each vertex, the scan point that is closest in position and normal together."""
-    distances, rows = scan.tree.query(positions, CANDIDATES, eps=0.5, workers=-1)
+    distances, rows = scan.tree.query(positions, CANDIDATES, eps=0.5, workers=usable_cores())
     costs = distances**2 - 2 * normal_length**2 * dot(scan.normals[rows], normals[:, None])
     return rows[np.arange(len(rows)), costs.argmin(1)]
 

@@ -11,6 +11,7 @@ from gauss_jax.geometry.points import distinct_rows, dot, row_matrix, search_tre
 from gauss_jax.geometry.rigid import cofactors
 from gauss_jax.geometry.surface import area_vectors, mesh_pieces, scattered_points
 from gauss_jax.matching.pipeline.samples import Samples, faces_describe
+from gauss_jax.runtime import usable_cores
 
 MOST_POINTS = 50_000
 EVENNESS = 0.75  # Finely meshed parts have finer features.
@@ -72,7 +73,7 @@ def _on_the_shape(points: np.ndarray, samples: Samples, wanted: np.ndarray) -> n
     tree, kept = search_tree(samples.points), np.zeros(0, int)
     reach = 1.5 * np.quantile(tree.query(samples.points[::4], [8])[0], 0.9)
     for start in range(0, len(points), MOST_POINTS):
-        gaps, near = tree.query(points[start:][:MOST_POINTS], eps=1, workers=-1)
+        gaps, near = tree.query(points[start:][:MOST_POINTS], eps=1, workers=usable_cores())
         kept = np.r_[kept, start + np.flatnonzero((gaps < reach) & wanted[near])]
         kept = kept[np.sort(distinct_rows(points[kept]))]
         if len(kept) > 0.9 * MOST_POINTS:
@@ -82,7 +83,7 @@ def _on_the_shape(points: np.ndarray, samples: Samples, wanted: np.ndarray) -> n
 
 def _neighbours(tree: KDTree, count: int) -> tuple[np.ndarray, np.ndarray]:
     order = tree.indices  # Queries that follow the tree's own order are twice as fast.
-    found = tree.query(tree.data[order], min(count, tree.n), workers=-1)
+    found = tree.query(tree.data[order], min(count, tree.n), workers=usable_cores())
     back = np.argsort(order)
     return found[0].astype(np.float32)[back], found[1][back]
 
@@ -119,7 +120,7 @@ def oriented(scan: Scan, vertices: np.ndarray, normals: np.ndarray) -> Scan:
     """
     tree = search_tree(vertices)
     outward = normals[tree.query(vertices, min(HINT_NEIGHBOURS, len(vertices)))[1]].mean(1)
-    hints = dot(scan.normals, outward[tree.query(scan.points, eps=1, workers=-1)[1]])
+    hints = dot(scan.normals, outward[tree.query(scan.points, eps=1, workers=usable_cores())[1]])
     signs = hints = (hints * (np.abs(hints) > SURE_HINT)).astype(np.float32)
     if scan.pieces is not None:
         signs = np.bincount(scan.pieces, hints)[scan.pieces] + USUAL_VOTE * np.sign(hints.sum())

@@ -13,6 +13,7 @@ from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED
 from gauss_jax.io.labelled import LABEL_SUFFIXES, SIDE_FILES, read_labels
 from gauss_jax.io.output import staged_folder
 from gauss_jax.io.points import LAS_SUFFIXES, file_units, read_points
+from gauss_jax.runtime import usable_cores
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers, given_names
 from gauss_jax.segmentation.evaluation.ground import (
@@ -96,7 +97,7 @@ def _aligned(paths: tuple[Path, Path], units: str | None) -> tuple[np.ndarray, n
         )
     if np.abs(result.xyz - reference.xyz).max() <= SAME_PLACE:
         return result.labels, reference.labels, reference.xyz
-    gaps, own = search_tree(result.xyz).query(reference.xyz, p=np.inf, workers=-1)
+    gaps, own = search_tree(result.xyz).query(reference.xyz, p=np.inf, workers=usable_cores())
     if gaps.max() > SAME_PLACE:
         raise GaussJaxError(f"{paths[0]}: its points are not those of {paths[1]}, in any order")
     return result.labels[own], reference.labels, reference.xyz

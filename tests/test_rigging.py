@@ -1,0 +1,105 @@
+"""Training from one mesh, or from shapes that are not in correspondence."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+import trimesh
+from scipy.spatial import KDTree
+
+import gauss_jax
+from gauss_jax import GaussJaxError
+from gauss_jax.bodies.body import load_body
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.spectral import eigenbasis, zoom_out
+from gauss_jax.geometry.surface import vertex_areas
+from gauss_jax.io.ply import write_ply
+from gauss_jax.matching.template.rigging.fits import stretch
+from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
+from gauss_jax.matching.template.rigging.posing import random_pose
+from gauss_jax.matching.template.rigging.skeleton import build_skeleton
+from gauss_jax.matching.template.rigging.symmetry import find_symmetry
+from gauss_jax.training.runs import export_run, open_run
+from tests.helpers import assert_identical, stored_arrays, tiny_config
+from tests.scans import A, B
+from tools.make_creatures import creature
+
+REST = Shape(load_body().template.astype(float), load_body().faces)
+
+
+def test_the_twins_of_a_lopsided_body_are_those_of_its_rest_pose():
+    net, weights = even_net(B), vertex_areas(*B)
+    centred = B.vertices - np.average(B.vertices, 0, weights)
+    standard = centred * 0.5 / np.sqrt(np.average(np.square(centred).sum(1), weights=weights))
+    at_rest = REST.vertices[KDTree(standard).query(net.vertices)[1]]
+    misses = np.linalg.norm(find_symmetry(net).twins @ at_rest - at_rest * (-1, 1, 1), axis=1)
+    assert misses.mean() < 0.04
+
+
+def test_the_template_is_the_symmetric_one():
+    assert choose_template([A, REST, B]) == 1
+
+
+def test_poses_bend_a_mesh_without_tearing_it():
+    net = even_net(creature(np.random.default_rng(0)))
+    skeleton = build_skeleton(net)
+    assert (skeleton.parents[1:] < np.arange(1, len(skeleton.parents))).all()
+    pose = jax.jit(lambda key, vigour: random_pose(key, skeleton, net.vertices, vigour))
+    np.testing.assert_allclose(pose(jax.random.key(0), 0.0), net.vertices, atol=1e-5)
+    poses = [np.asarray(pose(jax.random.key(seed), 1.0)) for seed in range(8)]
+    assert np.linalg.norm(np.std(poses, axis=0), axis=1).mean() > 0.08
+    assert np.mean([stretch(net, vertices) for vertices in poses]) < 0.3
+
+
+@pytest.mark.parametrize(
+    "mesh", [trimesh.creation.box((1, 2, 3)), trimesh.creation.cylinder(0.2, 3)]
+)
+def test_large_and_long_faces_are_evened_out(mesh):
+    net = even_net(Shape(mesh.vertices, mesh.faces))
+    assert np.quantile(net.graph.data, 0.99) < 3 * np.median(net.graph.data)
+    assert len(build_skeleton(net).parents) > 5
+
+
+def test_zoom_out_recovers_a_map_that_is_a_third_noise():
+    net, rng = even_net(creature(np.random.default_rng(1)), 800), np.random.default_rng(0)
+    every = np.arange(len(net.vertices))
+    noisy = np.where(rng.random(len(every)) < 0.3, rng.permutation(every), every)
+    assert np.mean(zoom_out(*[eigenbasis(net)] * 2, noisy) == every) > 0.95
+
+
+def test_an_unlabelled_folder_trains_resumes_and_is_evaluated(tmp_path, monkeypatch):
+    monkeypatch.setattr("gauss_jax.matching.template.rigging.family.REVISIONS", {0.5: 1.0})
+    (data := tmp_path / "data").mkdir()
+    write_ply(data / "first.ply", even_net(creature(np.random.default_rng(0)), 900).shape)
+    write_ply(data / "second.ply", creature(np.random.default_rng(1)))
+    np.save(data / "cloud.npy", creature(np.random.default_rng(2)).vertices[::2])
+    settings = (
+        f"data.path={data}",
+        "data.template=second",
+        "train.steps=4",
+        "train.checkpoint_every=1",
+    )
+    gauss_jax.train(config := tiny_config("template", *settings), run := tmp_path / "run")
+    whole, opened = stored_arrays(run), open_run(run)
+    assert "second.ply, and 2 shapes not in correspondence" in opened.data_name
+    assert np.count_nonzero(whole["training/chances"]) > 3
+    assert (run / "template.png").exists()
+
+    (run / "checkpoints/latest/4").rename(tmp_path / "lost")
+    gauss_jax.train(config, run)
+    assert_identical(stored_arrays(run), whole)
+
+    export_run(opened, exported := tmp_path / "model.npz")
+    assert "training" not in open_run(exported).variables
+    gauss_jax.evaluate(run)
+    record = json.loads((run / "evaluation.json").read_text())
+    assert record["template"] == "second.ply"
+    assert record["check"] == ["cloud.npy", "first.ply"]  # Four steps teach nothing.
+
+
+def test_clouds_alone_are_refused(tmp_path):
+    for count in (500, 600):
+        np.save(tmp_path / f"{count}.npy", A.vertices[:count])
+    with pytest.raises(GaussJaxError, match="has no mesh"):
+        gauss_jax.train(tiny_config("template", f"data.path={tmp_path}"), tmp_path / "run")
