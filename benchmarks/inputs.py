@@ -5,6 +5,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 
+from gauss_jax.bodies.creatures import creature
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import sample_surface
 from gauss_jax.io.ply import write_ply
@@ -24,6 +25,15 @@ def write_scans(folder: Path, points: int) -> list[Path]:
             Shape(sample_surface(vertices, faces, points, np.random.default_rng(0)) @ vertices),
         )
     return paths
+
+
+def write_creatures(folder: Path, count: int) -> Path:
+    """Not in correspondence."""
+    (place := folder / f"creatures_{count}").mkdir()
+    for number in range(count):
+        rng = np.random.default_rng(number)
+        write_ply(place / f"{number}.ply", creature(rng).shuffled(rng))
+    return place
 
 
 def write_tile(folder: Path, points: int, density: float = 15) -> Path:

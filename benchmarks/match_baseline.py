@@ -7,6 +7,7 @@ Without files it matches generated bodies of 1,000 and 4,500 vertices.
 
 import sys
 
+import numpy as np
 from tabulate import tabulate
 
 from benchmarks.timing import in_fresh_process, processor, seconds
@@ -39,19 +40,20 @@ def time_ours(files: list[str]) -> list[list[float]]:
     ]
 
 
-def time_pyfmaps(files: list[str]) -> list[float]:
+def functional_map(first: Shape, second: Shape, landmarks: np.ndarray | None = None) -> np.ndarray:
+    """For each vertex of the second, a vertex of the first."""
     from pyFM.functional import FunctionalMapping
     from pyFM.mesh import TriMesh
 
-    def run(pair: list[Shape]) -> None:
-        model = FunctionalMapping(
-            *(TriMesh(*shape, area_normalize=True, center=True) for shape in pair)
-        )
-        model.preprocess(descr_type="WKS", subsample_step=5)
-        model.fit(K=(35, 35), w_descr=1, w_lap=1e-2, w_dcomm=1e-1, w_orient=0)
-        model.get_p2p(model.zoomout_refine(nit=13, step=5))
+    meshes = (TriMesh(*shape, area_normalize=True, center=True) for shape in (first, second))
+    model = FunctionalMapping(*meshes)
+    model.preprocess(descr_type="WKS", subsample_step=5, landmarks=landmarks)
+    model.fit(K=(35, 35), w_descr=1, w_lap=1e-2, w_dcomm=1e-1, w_orient=0)
+    return model.get_p2p(model.zoomout_refine(nit=13, step=5))
 
-    return [seconds(lambda pair=pair: run(pair), 3) for pair in _pairs(files)]
+
+def time_pyfmaps(files: list[str]) -> list[float]:
+    return [seconds(lambda pair=pair: functional_map(*pair), 3) for pair in _pairs(files)]
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Every path that users call, in fresh processes, with peak memory.
 
-    python -m benchmarks.user_paths [start match segment data train steps large huge]
+    python -m benchmarks.user_paths [start match register segment survey data train kinds steps large huge]
 
 It runs on whichever device JAX finds. The compilation cache starts empty. `huge` needs 6 GB of
 temporary space, and runs only when it is named.
@@ -8,6 +8,7 @@ temporary space, and runs only when it is named.
 
 import json
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -48,6 +49,45 @@ def match(folder: Path) -> Iterator[Row]:
             f"match, {points:,} points, {state}",
             *command("match", *files, "--out", folder / "m"),
             target,
+        )
+
+
+def register(folder: Path) -> Iterator[Row]:
+    yield "samples", *command("samples", folder / "samples"), ""
+    template = folder / "samples/template.ply"
+    for points in (10_000, 100_000, 10**6):
+        (scan, _), _ = in_fresh_process(MODULE, "made", "write_scans", str(folder), points)
+        measured = command("register", template, scan, "--out", folder / "fit.ply")
+        yield f"register, {points:,} points", *measured, ""
+    for count in (2, 20):
+        (frames := folder / f"frames_{count}").mkdir()
+        for number in range(count):
+            shutil.copy(folder / "a_100000.ply", frames / f"{number}.ply")
+        measured = command("register", template, frames, "--out", f"{frames}_fits", "--sequence")
+        yield f"register --sequence, {count} frames of 100,000 points", *measured, ""
+
+
+def kinds(folder: Path) -> Iterator[Row]:
+    """All that `custom` does beside its steps, and `evaluate` without ground truth."""
+    for count in (1, 4, 40):
+        (data,), _ = in_fresh_process(MODULE, "made", "write_creatures", str(folder), count)
+        run, settings = f"{data}_run", (f"--config.data.path={data}", "--config.train.steps=1")
+        measured = command("train", "--config=custom", "--workdir", run, *settings)
+        yield f"train custom, {count} meshes, one step", *measured, "with one of the four revisions"
+        if count > 1:
+            yield f"evaluate, {count} meshes", *command("evaluate", "--workdir", run), ""
+
+
+def survey(folder: Path) -> Iterator[Row]:
+    for points in (10**5, 10**6, 10**7):
+        (tile,), _ = in_fresh_process(MODULE, "made", "write_tile", str(folder), points)
+        result = folder / "terrain.laz"
+        measured = command("segment", tile, "--out", result, "--terrain", "--height-above-ground")
+        yield f"segment with terrain and heights, {points:,} points", *measured, ""
+        yield (
+            f"score, {points:,} points",
+            *command("score", result, tile, "--out", folder / "s"),
+            "",
         )
 
 
@@ -172,7 +212,20 @@ def large(folder: Path) -> Iterator[Row]:
 
 def main() -> None:
     groups = {
-        group.__name__: group for group in (start, match, segment, data, train, steps, large, huge)
+        group.__name__: group
+        for group in (
+            start,
+            match,
+            register,
+            segment,
+            survey,
+            data,
+            train,
+            kinds,
+            steps,
+            large,
+            huge,
+        )
     }
     print(f"{processor()}\n\n| Path | Seconds | Peak GB | Remark or target |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:

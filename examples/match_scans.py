@@ -1,4 +1,4 @@
-"""Match two scans. Two generated bodies stand in for yours.
+"""Match two scans. Generated bodies stand in for yours.
 
 python examples/match_scans.py OUT
 """
@@ -9,17 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import gauss_jax
-from gauss_jax.cli import main
-from gauss_jax.io.ply import write_ply
-from gauss_jax.matching.data.collection import generated_members
+from gauss_jax.cli import main as command  # command([...]) is `gauss-jax ...`.
 
 out = Path(sys.argv[1])
-out.mkdir(parents=True, exist_ok=True)
-a, b = out / "a.ply", out / "b.ply"
-for path in (a, b):
-    write_ply(path, generated_members(path.name, 2, coarse=False)[0].shape)
-
-main(["match", str(a), str(b), "--out", str(out)])  # The same as `gauss-jax match A B --out OUT`.
+command(["samples", str(out)])
+a, b = out / "template.ply", out / "scans/whole.ply"
+command(["match", str(a), str(b), "--out", str(out)])
 
 result = gauss_jax.match(a, b)
 # These two bodies share their vertex numbers, so the true map is known.

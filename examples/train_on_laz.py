@@ -1,4 +1,4 @@
-"""Train on your own labelled LAZ files and apply the model. Generated scenes stand in for yours.
+"""Train on your own labelled LAZ files and apply the model. Generated tiles stand in for yours.
 
 python examples/train_on_laz.py OUT [--config.KEY=VALUE ...]
 """
@@ -10,17 +10,14 @@ import laspy
 import numpy as np
 
 import gauss_jax
-from gauss_jax.segmentation.data.scenes import generate_scene
+from gauss_jax.cli import main as command  # command([...]) is `gauss-jax ...`.
 
-out, rng = Path(sys.argv[1]), np.random.default_rng(0)
-(out / "tiles").mkdir(parents=True, exist_ok=True)
-for name in ("tiles/north", "tiles/east", "tiles/south", "new"):
-    scene, tile = generate_scene(rng), laspy.create(point_format=6)
-    tile.x, tile.y, tile.z = scene.xyz.T
-    tile.classification = scene.labels * (name != "new")
-    tile.write(out / f"{name}.laz")
+out = Path(sys.argv[1])
+command(["samples", str(out)])
+settings = f"data.path={out / 'reference'}", "data.validation=north_east", "train.steps=200"
+config = gauss_jax.load_config("stpc_custom", *(f"--config.{s}" for s in settings), *sys.argv[2:])
+gauss_jax.train(config, out / "run")
 
-overrides = f"--config.data.path={out / 'tiles'}", "--config.train.steps=200", *sys.argv[2:]
-gauss_jax.train(gauss_jax.load_config("stpc_custom", *overrides), out / "run")
-labels = gauss_jax.segment(out / "new.laz", model=out / "run")
-print(f"{np.mean(labels == scene.labels):.1%} of the new tile's points are right")
+labels = gauss_jax.segment(out / "tiles/north_east.laz", model=out / "run")
+true = laspy.read(out / "reference/north_east.laz").classification
+print(f"{np.mean(labels == true):.1%} of the held-out tile's points are right")

@@ -94,6 +94,13 @@ def _export(args: argparse.Namespace) -> None:
     log.info("Exported %s to %s.", args.workdir, args.out)
 
 
+def _samples(args: argparse.Namespace) -> None:
+    from gauss_jax.samples import write_samples
+
+    write_samples(args.out)
+    log.info("%s holds a template, scans, creatures, and tiles with their reference.", args.out)
+
+
 def _study(args: argparse.Namespace) -> None:
     from gauss_jax.studies import run_study
 
@@ -252,6 +259,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--point", type=int, default=0, help="for 'attention' and 'coefficients'")
     add_test_data(sub)
     add_checkpoint(sub)
+
+    sub = command("samples", _samples, "Write generated shapes and tiles to try the commands on.")
+    sub.add_argument("out", type=Path, help="the folder to write")
 
     sub = command("import-torch", _import_torch, "Turn the authors' .pt state dict into a run.")
     sub.add_argument("file", type=Path)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import gauss_jax
+from gauss_jax.bodies.creatures import creature
 from gauss_jax.io.ply import write_ply
 from gauss_jax.training.runs import open_run
 from gauss_jax.training.stored import FORMAT_VERSION
 from tests.helpers import ROOT, command, refusal, tiny
-from tools.make_creatures import creature
 from tools.store_runs import outputs
 
 
@@ -116,11 +116,29 @@ def test_a_sweep_does_not_repeat_finished_work(tmp_path):
     assert first["seeds"]["layer0"] == first["seeds"]["all"]  # The tiny model has one layer.
 
 
+SMALL = {
+    "train_on_laz": "model.widths=(8,) model.blocks=(1,) model.ratios=(4,) data.crop_points=1024",
+    "train_paper_model": "model.width=8 model.layers=1 model.head_width=2 model.lift_widths=() "
+    "model.feed_forward_width=8 train.batch_size=2 train.steps=2",
+    "match_new_kind": "model.anchors=64 model.width=32 model.coarse_width=32 model.layers=0 "
+    "model.coarse_layers=1 data.points=128 train.steps=300 train.init_from= train.precision=float32 "
+    "optimizer.learning_rate=0.02",
+}
+
+
 @pytest.mark.parametrize(
     ("name", "low", "high"),
-    [("match_scans", 0, 2), ("own_flax_model", 70, 100), ("train_on_laz", 85, 100)],
+    [
+        ("match_scans", 0, 2),
+        ("register_scans", 0, 0.15),
+        ("match_new_kind", 5, 100),
+        ("train_paper_model", 5, 60),
+        ("classify_survey", 0, 15),
+        ("own_flax_model", 70, 100),
+        ("train_on_laz", 80, 100),
+    ],
 )
 def test_examples_reach_what_they_print(name, low, high, tmp_path):
-    small = ["model.widths=(8,)", "model.blocks=(1,)", "model.ratios=(4,)", "data.crop_points=1024"]
-    printed = python(ROOT / f"examples/{name}.py", tmp_path, *(f"--config.{s}" for s in small))
+    settings = (f"--config.{setting}" for setting in SMALL.get(name, "").split())
+    printed = python(ROOT / f"examples/{name}.py", tmp_path, *settings)
     assert low <= float(re.search(r"([\d.]+)(%| cm)", printed)[1]) <= high

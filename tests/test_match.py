@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 
 import gauss_jax
 from gauss_jax.bodies.body import load_body
+from gauss_jax.bodies.creatures import creature
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import sample_surface, vertex_areas
 from gauss_jax.io.ply import write_ply
@@ -20,7 +21,6 @@ from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.matching.evaluation.scoring import Ruler
 from tests.helpers import command, refusal
 from tests.scans import A, B, chair, part_of, visible
-from tools.make_creatures import creature
 
 RULER, EVERY = Ruler(B), np.arange(len(B.vertices))
 GOOD = 0.012

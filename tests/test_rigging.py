@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 import gauss_jax
 from gauss_jax import GaussJaxError
 from gauss_jax.bodies.body import load_body
+from gauss_jax.bodies.creatures import creature
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.spectral import eigenbasis, zoom_out
 from gauss_jax.geometry.surface import vertex_areas
@@ -23,7 +24,6 @@ from gauss_jax.matching.template.rigging.symmetry import find_symmetry
 from gauss_jax.training.runs import export_run, open_run
 from tests.helpers import assert_identical, stored_arrays, tiny_config
 from tests.scans import A, B
-from tools.make_creatures import creature
 
 REST = Shape(load_body().template.astype(float), load_body().faces)
 

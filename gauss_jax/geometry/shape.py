@@ -14,6 +14,11 @@ class Shape(NamedTuple):
     def turned(self, rotation: np.ndarray) -> "Shape":
         return Shape(self.vertices @ rotation, self.faces)
 
+    def shuffled(self, rng: np.random.Generator) -> "Shape":
+        order = rng.permutation(len(self.vertices))
+        faces = None if self.faces is None else np.argsort(order)[self.faces]
+        return Shape(self.vertices[order], faces)
+
 
 def checked_points(points: Any, name: object) -> np.ndarray:
     """Finite float64 coordinates of shape (n, 3), or a refusal."""

@@ -74,11 +74,11 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         batches = load_batches(task.batch, steps, launcher.own_examples, workers)
         stack.enter_context(closing(batches))
         state = launcher.place_state(state)
+        revisions = {math.ceil(share * total): revise for share, revise in task.revisions.items()}
         for step, batch in enumerate(batches, start + 1):
             state, loss = launcher.run(state, *launcher.place_batch(batch))
-            for share, revise in task.revisions.items():
-                if step == math.ceil(share * total):
-                    state = launcher.place_state(_revised(to_host(state), revise))
+            if step in revisions:
+                state = launcher.place_state(_revised(to_host(state), revisions[step]))
             if stop := keeper.after_step(step, state, loss, signals):
                 break
     if stop:
