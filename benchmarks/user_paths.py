@@ -1,6 +1,8 @@
 """Every path that users call, in fresh processes, with peak memory.
 
-    python -m benchmarks.user_paths [start match register segment survey data train kinds steps large huge]
+    python -m benchmarks.user_paths [GROUP ...]
+
+The groups are start, match, register, segment, survey, data, train, kinds, steps, large and huge.
 
 It runs on whichever device JAX finds. The compilation cache starts empty. `huge` needs 6 GB of
 temporary space, and runs only when it is named.

@@ -318,8 +318,12 @@ def main(argv: list[str] | None = None) -> None:
             runtime.cache_compilations()
         with reliable_interrupts():
             args.run(args)
+        sys.stdout.flush()
     except GaussJaxError as error:
         print(f"gauss-jax: {error}", file=sys.stderr)
         sys.exit(1)
+    except BrokenPipeError:  # Its reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -52,6 +52,7 @@ def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
     headline, tiles = aerial_report(real_data, "aerial_test", tmp_path)
     assert headline["terrain error"] < (1 + SLACK) * stated("aerial", "Terrain error, mean")
     buildings = [row["IoU"]["building"] for row in tiles.values() if row["IoU"]["building"]]
+    assert len(buildings) == 4
     assert sum(buildings) / 4 > (1 - SLACK) * stated("aerial", "Building IoU")
     assert tiles["us_wires"]["IoU"]["wire"] > (1 - SLACK) * stated("aerial", "Wire IoU")
     for name, row in aerial_report(real_data, "aerial/val", tmp_path)[1].items():

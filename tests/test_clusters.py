@@ -30,7 +30,7 @@ from tests.helpers import (
 NEVER = "^$"
 
 
-def train_in_bucket(folder, kill_at, steps=6):
+def train_in_bucket(folder, kill_at):
     arguments = "train", f"--config={tiny('pair')}", "--workdir=gs://bucket/run"
     line = (
         sys.executable,
@@ -39,7 +39,6 @@ def train_in_bucket(folder, kill_at, steps=6):
         folder,
         kill_at,
         *arguments,
-        f"--config.train.steps={steps}",
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     process = subprocess.Popen(line, cwd=ROOT, env=os.environ | {"JAX_PLATFORMS": "cpu"}, **pipes)
@@ -71,15 +70,14 @@ def test_a_run_in_a_bucket_survives_kills_before_during_and_after_its_first_save
     assert len(events) == len({*events}) > 0
 
 
-def test_a_file_system_without_locks_keeps_no_marker(tmp_path, monkeypatch):
+def test_a_file_system_without_locks_is_not_blocked_by_an_old_marker(tmp_path, monkeypatch, caplog):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
     (tmp_path / ".lock").write_text("12345\nanother-host\n")  # As a killed trainer left it.
     with exclusive(work_path(tmp_path)):
-        (tmp_path / "entered").touch()
-    assert (tmp_path / "entered").exists()
+        assert "has no locks" in caplog.text
 
 
 @pytest.mark.parametrize(

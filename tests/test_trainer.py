@@ -1,7 +1,6 @@
 """The loop and the run folder, on a task small enough to check by hand."""
 
 import dataclasses
-import logging
 
 import jax.numpy as jnp
 import numpy as np
@@ -116,8 +115,7 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[: len(data) // 2], lambda data: bytes(len(data))]
 )
-def test_a_damaged_checkpoint_falls_back_and_is_kept(tmp_path, caplog, damage, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("gauss_jax"), "propagate", True)
+def test_a_damaged_checkpoint_falls_back_and_is_kept(tmp_path, caplog, damage):
     train(tmp_path / "whole", steps=10)
     latest = train(tmp_path / "run") / "checkpoints/latest"
     files = list((tmp_path / "run/checkpoints/latest/8/weights").rglob("d/*"))

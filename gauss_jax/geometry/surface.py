@@ -7,6 +7,8 @@ from scipy.spatial import KDTree
 from gauss_jax.geometry.points import row_matrix, spatial_order, systematic_sample, unit
 from gauss_jax.geometry.shape import Shape
 
+CLOUD_NEIGHBOURS = 8
+
 
 def area_vectors(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Each face's normal, as long as its area."""
@@ -83,11 +85,11 @@ def scattered_points(
     return np.einsum("nk,nkc->nc", rng.dirichlet(np.ones(3), count), vertices[faces[rows]]), rows
 
 
-def edge_graph(shape: Shape, neighbours: int = 8) -> csr_array:
+def edge_graph(shape: Shape) -> csr_array:
     """Edge lengths of a mesh, or of the nearest-neighbour graph of a cloud."""
     vertices, count = shape.vertices, len(shape.vertices)
     if shape.faces is None:
-        ends = KDTree(vertices).query(vertices, min(neighbours + 1, count))[1]
+        ends = KDTree(vertices).query(vertices, min(CLOUD_NEIGHBOURS + 1, count))[1]
         edges = np.stack([np.repeat(np.arange(count), ends.shape[1]), ends.ravel()], axis=1)
     else:
         edges = directed_edges(shape.faces)

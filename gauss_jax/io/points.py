@@ -13,6 +13,7 @@ from gauss_jax.io.cloud import (
     UNLABELLED,
     Points,
     Units,
+    chosen_rows,
     colour_bytes,
     given_units,
     in_chunks,
@@ -118,14 +119,13 @@ def _read_text(path: Path, columns: str | None) -> Iterator[Points]:
     for rows in tables.read_columns(
         points.table, points.xyz + points.rgb, points.header.declared_rows
     ):
-        yield Points(rows[:, :3], rgb=colour_bytes(rows[:, 3:]) if rows.shape[1] > 3 else None)
+        is_colour = rows.shape[1] > 3 and (rows[:, 3:] >= 0).all()  # Or else they are normals.
+        yield Points(rows[:, :3], rgb=colour_bytes(rows[:, 3:]) if is_colour else None)
 
 
 def preview_points(chunks: Iterable[Points], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Few enough rows to draw, and their coordinates."""
     rows = np.sort(np.random.default_rng(0).choice(count, min(count, 300_000), replace=False))
-    parts, start = [], 0
-    for chunk in chunks:
-        parts.append(chunk.xyz[rows[(rows >= start) & (rows < start + len(chunk.xyz))] - start])
-        start += len(chunk.xyz)
-    return rows, np.concatenate(parts)
+    is_drawn = np.zeros(count, bool)
+    is_drawn[rows] = True
+    return rows, np.concatenate([*chosen_rows((chunk.xyz for chunk in chunks), is_drawn)])

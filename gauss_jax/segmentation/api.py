@@ -11,7 +11,7 @@ import numpy as np
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.geometry.shape import checked_points
-from gauss_jax.io.cloud import UNLABELLED, Points, in_chunks
+from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes, in_chunks
 from gauss_jax.io.points import read_points
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import vendor_noise
@@ -69,7 +69,8 @@ def segment(
             raise GaussJaxError(
                 f"intensity: has shape {np.shape(intensity)}, for {len(xyz)} points"
             )
-        rgb, intensity = (None if part is None else np.asarray(part) for part in (rgb, intensity))
+        rgb = None if rgb is None else colour_bytes(np.asarray(rgb))
+        intensity = None if intensity is None else np.asarray(intensity)
         result = model.label(in_chunks(Points(xyz, rgb=rgb, intensity=intensity)), "points", votes)
     labels = result.labels.astype(np.int32)
     return (labels, result.confidence.astype(np.float32)) if return_confidence else labels

@@ -11,7 +11,8 @@ from gauss_jax.io.output import output_names
 from gauss_jax.io.points import CLOUD_SUFFIXES, LAS_SUFFIXES
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.api import Keeping
-from gauss_jax.segmentation.folders.block import GAP_REACH, Block, Options, rim_name
+from gauss_jax.segmentation.data.benchmarks import READERS
+from gauss_jax.segmentation.folders.block import GAP_REACH, SHARE, Block, Options, rim_name
 from gauss_jax.segmentation.folders.plan import (
     Tile,
     blocks,
@@ -41,9 +42,14 @@ def segment_files(args: argparse.Namespace) -> None:
         is_named=not is_folder and bool(args.out.suffix) and not args.out.is_dir(),
         quiet=is_folder,
     )
-    codes = options.model.loaded(load_model).codes
-    if (options.terrain_cell or options.height) and asprs.GROUND not in (*codes, *args.keep):
-        raise GaussJaxError(f"{args.model}: has no class 2, so it finds no ground; see --keep")
+    model = options.model.loaded(load_model)
+    if options.terrain_cell or options.height:
+        if (source := model.config.data.source) in READERS:
+            raise GaussJaxError(
+                f"{args.model}: has the codes of {source}, in which 2 is not ground"
+            )
+        if asprs.GROUND not in (*model.codes, *args.keep):
+            raise GaussJaxError(f"{args.model}: has no class 2, so it finds no ground; see --keep")
     if is_folder:
         out = args.out.resolve()
         run_folder(plan_jobs(args.input.resolve(), out, options), out, "point", args.scheduler)
@@ -54,7 +60,9 @@ def segment_files(args: argparse.Namespace) -> None:
         raise GaussJaxError(outcome.cause)
     row = outcome.row
     shares = (
-        f"{key[9:]} {row[key]:.1%}" for key in row if key.startswith("share of ") and row[key]
+        f"{key.removeprefix(SHARE)} {row[key]:.1%}"
+        for key in row
+        if key.startswith(SHARE) and row[key]
     )
     log.info(
         "%s: %s points; %s. Units: %s.",

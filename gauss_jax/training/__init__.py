@@ -1,1 +1,1 @@
-"""The trainer and its run folders. Nothing here knows a task."""
+"""The trainer and its run folders. Of the tasks it knows only the names of a few config keys."""

@@ -16,7 +16,7 @@ class NewerFormatError(GaussJaxError):
 
 
 def checked_format(record: dict[str, Any], path: object) -> dict[str, Any]:
-    """All formats so far differ only in config keys, which `config.completed` fills in."""
+    """Older formats lack only the split, and config keys, which `config.completed` fills in."""
     if record["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(
             f"{path}: has format version {record['format_version']}, but this gauss-jax reads up "

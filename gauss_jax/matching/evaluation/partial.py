@@ -1,5 +1,6 @@
 """Score partial scans, each against a whole shape of another number."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,8 @@ def _whole_shapes(folder: Path, parts: list[Member]) -> list[Member]:
     names, place = {part.name for part in parts}, folder.resolve()
     for parent in (place, *place.parents[:2]):
         for other in sorted(parent.iterdir()):
-            if any((other / sub / f"{parts[0].name}.vts").is_file() for sub in (".", "corres")):
+            tables = (other / sub / f"{parts[0].name}.vts" for sub in (".", "corres"))
+            if any(map(os.path.isfile, tables)):  # Unlike pathlib, it passes over locked folders.
                 wholes = [member for member in read_collection(other) if member.name in names]
                 if [len(m.marks) for m in wholes] == [len(part.marks) for part in parts]:
                     return wholes
@@ -84,7 +86,7 @@ def evaluate_parts(
         label: np.concatenate([row.pop(key) for row in rows])
         for label, key in ((name, "errors"), ("centred nearest neighbour", "baseline"))
     }
-    figures = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+    figures = {key: float(np.mean([row[key] for row in rows if key in row])) for key in rows[0]}
     confident = [row["error"] for row in rows if row["is confident"]]
     lines = {
         "mean geodesic error ÷ diameter": figures["error"],

@@ -91,18 +91,12 @@ def _smoothed_places(samples: Samples, places: np.ndarray, trust: np.ndarray) ->
 
 def _owners(samples: Samples, places: np.ndarray, trust: np.ndarray) -> np.ndarray:
     vertices = oriented_points(samples.standard_vertices(), samples.vertex_normals)
-    owners = nearest(vertices, oriented_points(samples.points, samples.normals))
+    points = oriented_points(samples.points, samples.normals)
+    owners = nearest(vertices, points)
     if samples.vertex_normals is None or len(owners) > MOST_GRAPH_VERTICES:
         return owners
-    return _owners_along_mesh(samples, places, trust, owners)
-
-
-def _owners_along_mesh(
-    samples: Samples, places: np.ndarray, trust: np.ndarray, owners: np.ndarray
-) -> np.ndarray:
-    """Where limbs touch, the nearest sample may be on the wrong one; edges never cross the gap."""
-    vertices = oriented_points(samples.standard_vertices(), samples.vertex_normals)
-    seats = nearest(oriented_points(samples.points, samples.normals), vertices)
+    # Where limbs touch, the nearest sample may be on the wrong one; edges never cross the gap.
+    seats = nearest(points, vertices)
     sure = np.flatnonzero(
         (trust > SURE_TRUST) & (np.linalg.norm(places[owners[seats]] - places, axis=1) < SAME_PART)
     )

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import UNLABELLED, Points
+from gauss_jax.io.labelled import read_labels
 from gauss_jax.io.points import read_points
 from gauss_jax.segmentation.data.sources import Cloud, DataSet
 
@@ -60,8 +61,7 @@ def _read_sweep(file: Path, label_file: Path) -> Iterator[Points]:
     codes = np.full(1 << 16, UNLABELLED, np.int32)
     for ids in CLASSES.values():
         codes[list(ids)] = ids[0]
-    with reading(label_file, "SemanticKITTI labels"):
-        labels = codes[np.fromfile(label_file, "<u4") & 0xFFFF]
+    labels = codes[read_labels(label_file)]
     xyz = np.concatenate([points.xyz for points in read_points(file)])
     if len(labels) != len(xyz):
         raise GaussJaxError(f"{label_file}: has {len(labels)} labels for {len(xyz)} points")

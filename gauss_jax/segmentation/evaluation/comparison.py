@@ -21,7 +21,11 @@ from gauss_jax.segmentation.evaluation.ground import (
     mean_ground_figures,
     terrain_error,
 )
-from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, headline_figures, scores
+from gauss_jax.segmentation.evaluation.scoring import (
+    class_rows,
+    confusion_matrix,
+    headline_figures,
+)
 from gauss_jax.viz.clouds import difference_picture
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
@@ -185,12 +189,7 @@ def _report(
     known = asprs.NAMES | {group[0]: "+".join(map(str, group)) for group in merged} | given
     names = [known.get(code, f"class {code}") for code in codes.tolist()]
     headline = headline_figures(total, codes.tolist(), True) | mean_ground_figures(rows)
-    classes = [
-        {"code": code, "class": name, "points": int(count), "IoU": iou}
-        for code, name, count, iou in zip(
-            codes.tolist(), names, total.sum(1), scores(total)["IoU"], strict=True
-        )
-    ]
+    classes = class_rows(dict(zip(codes.tolist(), names, strict=True)), total)
     matrix = [
         {"reference ↓ result →": name, **dict(zip(map(str, codes), line.tolist(), strict=True))}
         for name, line in zip(names, total, strict=True)

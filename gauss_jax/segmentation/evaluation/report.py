@@ -23,6 +23,7 @@ from gauss_jax.segmentation.evaluation.ground import (
     terrain_error,
 )
 from gauss_jax.segmentation.evaluation.scoring import (
+    class_rows,
     confusion_matrix,
     headline_figures,
     scores,
@@ -81,10 +82,10 @@ def ground_figures(
     cloud: Cloud, true: np.ndarray, predicted: np.ndarray, data: ConfigDict
 ) -> dict[str, float]:
     """Unlabelled points count as not ground, since the ISPRS samples label nothing else."""
-    is_true, is_predicted = np.isin(true, asprs.TERRAIN), np.isin(predicted, asprs.TERRAIN)
+    is_true, is_predicted = np.isin(true, asprs.ANY_GROUND), np.isin(predicted, asprs.ANY_GROUND)
     if not is_true.any():
         return {}
-    unsure = [label for label, codes in class_sets(data).items() if {*codes} & {*asprs.TERRAIN}]
+    unsure = [label for label, codes in class_sets(data).items() if {*codes} & {*asprs.ANY_GROUND}]
     is_scored = ~np.isin(true, unsure)
     return {
         "ground error": ground_error(is_true[is_scored], is_predicted[is_scored]),
@@ -136,10 +137,7 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
 
     headline = headline_figures(total, list(names), is_asprs) if clouds else {}
     headline |= mean_ground_figures(clouds)
-    classes = [
-        {"code": code, "class": names[code], "points": int(count), "IoU": iou}
-        for code, count, iou in zip(names, total.sum(1), scores(total)["IoU"], strict=True)
-    ]
+    classes = class_rows(names, total)
     text = [f"{run.name} at step {run.step}, trained on {run.data_name}."]
     if run.split:
         text[0] += run.split.seen(cloud.digest() for cloud in chosen if cloud.files)

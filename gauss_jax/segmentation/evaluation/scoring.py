@@ -1,5 +1,6 @@
 """Scores from a confusion matrix, whose rows are true classes and columns predicted ones."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,14 @@ def scores(confusion: np.ndarray) -> dict[str, Any]:
             float(value) if present else None for value, present in zip(iou, occurs, strict=True)
         ],
     }
+
+
+def class_rows(names: Mapping[int, str], confusion: np.ndarray) -> list[dict[str, Any]]:
+    columns = names.items(), confusion.sum(1).tolist(), scores(confusion)["IoU"]
+    return [
+        {"code": code, "class": name, "points": count, "IoU": iou}
+        for (code, name), count, iou in zip(*columns, strict=True)
+    ]
 
 
 def three_class_miou(confusion: np.ndarray, codes: list[int]) -> float:

@@ -38,6 +38,8 @@ HEIGHT_CELL = 1.0  # Metres, of the terrain under heights and previews.
 
 Read = Callable[[], Iterable[Points]]
 
+SHARE = "share of "  # Starts the report's column for each class.
+
 
 class Options(NamedTuple):
     model: ModelSource
@@ -205,8 +207,8 @@ class Block(NamedTuple):
         report_kept(tile.source, labels, cloud.is_kept[rows], options.keeping)
         counts = {name: np.count_nonzero(labels == code) for code, name in names.items()}
         row = {"points": len(labels), "units": units.origin}
-        row |= {f"share of {name}": round(count / len(labels), 6) for name, count in counts.items()}
-        row["share of other codes"] = round(1 - sum(counts.values()) / len(labels), 6)
+        row |= {SHARE + name: round(count / len(labels), 6) for name, count in counts.items()}
+        row[f"{SHARE}other codes"] = round(1 - sum(counts.values()) / len(labels), 6)
         row["seconds"] = round(pace * len(labels) + time.perf_counter() - start, 2)
         return Outcome(tile.name, row, outputs)
 

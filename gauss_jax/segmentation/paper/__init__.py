@@ -1,1 +1,1 @@
-"""The network of Fang et al., and their study of it."""
+"""The network of Fang et al."""
