@@ -123,8 +123,9 @@ def test_transferred_text_is_no_formula(file, tmp_path):
 def test_what_has_no_match_is_marked(file, tmp_path):
     some = np.array([True, False, True, True])
     match = replace(MATCH, has_match_a=some, has_match_b=some)
-    write_values(read_values(file("a\nb\na\nb\n"), 4), match, tmp_path)
-    assert (tmp_path / "b_values.csv").read_text() == "b\n\nb\na\n"
+    for line, absent in (("arm", "NA"), ("3", "-1"), ("0.5 2", "nan nan"), ("arm,3", "NA,NA")):
+        write_values(read_values(file(f"{line}\n" * 4), 4), match, tmp_path)
+        assert (tmp_path / "b_values.csv").read_text().splitlines() == [line, absent, line, line]
     write_landmarks(read_landmarks(file("1\n"), SHAPE, "A"), match, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("-1,nan,nan,nan")
     for values, mark in ((np.arange(4), -1), (np.arange(4, dtype="u1"), 255), ([*"abcd"], "")):
@@ -141,6 +142,7 @@ def test_landmarks_are_paired_by_name_or_else_in_order(file):
 
     assert pairs("nose 0\nchin 1\ntoe 2\n", "toe 3.5 4 5\nnose 9 10 11\n") == ([2, 0], [3.5, 9])
     assert pairs("0\n2\n", "3\n1\n") == ([0, 2], [9, 3])
+    assert pairs("hip 0.9 1 2\nnose 3 4 5\n", "hip 1\nnose 2\n") == ([1], [6])  # A joint's centre.
     for theirs in ("ear 1\n", "nose 1\nnose 2\n", "1\n"):
         with pytest.raises(GaussJaxError, match=r"scan.csv"):
             pairs("nose 0\nchin 1\n", theirs)

@@ -22,7 +22,7 @@ vt 0.5 1
 vt 0 1
 vn 0 0 1
 g left
-usemtl skin
+usemtl skin_#2
 f 1/1/1 2/2/1 3/3/1 4/4/1
 vt 0.75 0
 vt 1 0.25
@@ -50,7 +50,7 @@ def test_a_mesh_keeps_its_polygons_and_uvs(suffix, tmp_path):
         ]
     else:
         assert out.read_text().startswith("mtllib ../skin.mtl\n")
-        assert found.statements == ((0, "g left"), (0, "usemtl skin"), (1, "g right"))
+        assert found.statements == ((0, "g left"), (0, "usemtl skin_#2"), (1, "g right"))
 
 
 @pytest.mark.parametrize("suffix", [".obj", ".glb"])

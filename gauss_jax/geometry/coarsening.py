@@ -30,6 +30,11 @@ class Net(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.vertices, self.faces)
 
+    def stretch(self, moved: np.ndarray, is_counted: np.ndarray | None = None) -> float:
+        """How unevenly the edges change: the deviation of the logarithm of `length_ratios`."""
+        ratios = self.length_ratios(moved, is_counted)
+        return float(np.log(ratios.clip(0.1, 10)).std())
+
     def length_ratios(self, moved: np.ndarray, is_counted: np.ndarray | None = None) -> np.ndarray:
         """The change in length of each edge, or of each that touches a counted vertex."""
         edges = self.graph.tocoo()

@@ -12,6 +12,7 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, text_meshes
 from gauss_jax.io.glb import read_glb_uvs
 from gauss_jax.io.shapes import as_rows, read_arrays
+from gauss_jax.io.tables import read_lines
 
 MESH_SUFFIXES = (".obj", ".ply")  # That can be written.
 UV_NAMES = ("s", "t"), ("u", "v"), ("texture_u", "texture_v"), ("texture_s", "texture_t")
@@ -46,11 +47,13 @@ def read_polygons(path: Path) -> Polygons:
 def _obj_polygons(path: Path) -> Polygons:
     text = text_meshes.plain_text(path)
     corners, sizes = text_meshes.obj_corners(path, text)
-    lines = re.findall(r"^[ \t]*(?:(f)[ \t]|((?:[gos]|usemtl)[ \t].*))", text, re.MULTILINE)
+    raw = "\n".join(read_lines(path))  # Names such as Material_#25 are not comments.
+    lines = re.findall(r"^[ \t]*(?:(f)[ \t]|((?:[gos]|usemtl)[ \t].*))", raw, re.MULTILINE)
     before = np.cumsum([bool(face) for face, _ in lines]).tolist()
     statements = tuple((n, line) for n, (_, line) in zip(before, lines, strict=True) if line)
-    names = (name.strip() for name in text_meshes.obj_statements(text, "mtllib"))
-    found = Polygons(corners, sizes, None, None, statements, tuple(path.parent / n for n in names))
+    names = re.split(r"(?i)(?<=\.mtl)\s+|\n", "\n".join(text_meshes.obj_statements(raw, "mtllib")))
+    libraries = tuple(path.parent / name.strip() for name in names if name.strip())
+    found = Polygons(corners, sizes, None, None, statements, libraries)
     if not (uv_lines := text_meshes.obj_statements(text, "vt")):
         return found
     uvs = np.array([[*line.split(), 0][:2] for line in uv_lines], float)

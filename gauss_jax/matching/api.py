@@ -1,5 +1,6 @@
 """Match and register shapes with a trained model of either architecture."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -20,6 +21,8 @@ from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import Match
 from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.training.runs import Run, as_model
+
+log = logging.getLogger(__name__)
 
 UNSEEN_GREY = 128
 Model = str | os.PathLike[str] | Network
@@ -88,7 +91,12 @@ def register(
 
 
 def coloured(fit: Fit, scan: Path, columns: str | None) -> Fit:
-    if (colours := read_colours(scan, fit.scan.vertices, columns)) is None:
+    try:
+        colours = read_colours(scan, fit.scan.vertices, columns)
+    except GaussJaxError as error:
+        log.warning("%s. The fit has no colours.", error)
+        return fit
+    if colours is None:
         return fit
     moved = np.nan_to_num(fit.transfer(colours, smooth=True), nan=UNSEEN_GREY)
     return replace(fit, colours=moved.round().astype(np.uint8))

@@ -43,5 +43,5 @@ def _initialize(option: str, **settings: Any) -> None:
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(**settings)
-    except (ValueError, IndexError) as error:
+    except (ValueError, LookupError, RuntimeError) as error:
         raise GaussJaxError(f"{option}: cannot join the job: {first_line(error)}") from error

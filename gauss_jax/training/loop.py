@@ -24,6 +24,7 @@ from gauss_jax.training.optimizer import build_optimizer
 from gauss_jax.training.pretrained import adopt_pretrained
 from gauss_jax.training.runs import checkpoint_folder
 from gauss_jax.training.step import Launcher, State, fresh_state, to_host
+from gauss_jax.training.storage import save_picture
 from gauss_jax.training.task import Task, Variables, total_steps
 from gauss_jax.training.workdir import RunFolder, exclusive
 
@@ -65,8 +66,7 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
             total,
         )
         for name, draw in task.pictures.items() if jax.process_index() == 0 and not start else ():
-            with (workdir / name).open("wb") as file:
-                draw().savefig(file, format="png")
+            save_picture(workdir / name, draw())
             log.info("See %s.", workdir / name)
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
         keeper = _Bookkeeper(config, task, folder, reporter, progress)

@@ -4,6 +4,7 @@ A bucket cannot append or rename, has no empty folders, and takes one write a se
 """
 
 from pathlib import Path
+from typing import Any
 
 from etils import epath
 
@@ -20,6 +21,14 @@ def replace_text(path: epath.Path, text: str) -> None:
         return
     with staged_folder(Path(path.parent), private=True) as scratch:
         (scratch / path.name).write_text(text, "utf-8")
+
+
+def save_picture(path: epath.Path, figure: Any) -> None:
+    if is_bucket(path):
+        with path.open("wb") as file:
+            return figure.savefig(file, format="png")
+    with staged_folder(Path(path.parent)) as scratch:  # It could be the name of a user's texture.
+        figure.savefig(scratch / path.name)
 
 
 def copy_objects(source: epath.Path, target: epath.Path) -> None:

@@ -1,6 +1,7 @@
 """What users attach to one shape and want on the other: values of its points, and landmarks."""
 
 import csv
+import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.geometry.points import rms_radius
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io import columns, headers, tables
 from gauss_jax.matching.registration.landmarks import Pairs, nearest_to_landmarks
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import Match, marked
 
+log = logging.getLogger(__name__)
+
+ON_SURFACE = 0.06  # In RMS radii.
 INDEX_NAMES = re.compile(r"(vertex|point)?\W?_?(index|idx|vertex|point)|vid|vertex\W?_?id")
 LABEL_NAMES = re.compile(r"(label|class|name|value|part|segment|region|landmark|id)s?")
 LANDMARK_NAMES = re.compile(
@@ -76,7 +81,8 @@ def write_values(values: Values, result: Match, folder: Path) -> None:
         with target.open("wb") as file:
             np.save(file, moved)
         return
-    lines = [*values.header, *(line or "" for line in moved)]  # Blank where there is no match.
+    absent = _absent(values.rows)
+    lines = [*values.header, *(absent if line is None else line for line in moved)]
     if values.suffix.lower() in (".csv", ".tsv"):  # A spreadsheet will open it.
         separator = max(",;\t", key=lines[0].count)
         rows = [next(csv.reader([line], delimiter=separator), []) for line in lines]
@@ -86,10 +92,21 @@ def write_values(values: Values, result: Match, folder: Path) -> None:
     target.write_text("\n".join([*lines, ""]), "utf-8", "surrogateescape", "\n")
 
 
+def _absent(lines: np.ndarray) -> str:
+    """The line of a point with no match. Readers would skip a blank one, and shift the rest."""
+    first = next((line for line in lines if line.strip()), "")
+    if tables.NUMBER.sub("", first).strip(" \t,;") or not first:
+        separator = max(",;\t", key=first.count)
+        return separator.join(["NA"] * len(next(csv.reader([first or "NA"], delimiter=separator))))
+    is_whole = not any(re.search(r"[.eEn]", line) for line in lines)
+    return re.sub(r"[^\s,;]+", "-1" if is_whole else "nan", first)
+
+
 class Landmarks(NamedTuple):
     points: np.ndarray  # The shape's nearest to
     positions: np.ndarray  # these.
     names: list[str]  # Empty where there is none.
+    is_on_surface: np.ndarray  # A joint's centre is not.
 
 
 def read_landmarks(path: Path, shape: Shape, name: str) -> Landmarks:
@@ -111,30 +128,37 @@ def read_landmarks(path: Path, shape: Shape, name: str) -> Landmarks:
     ]
     vertices = shape.vertices
     if len(chosen) == 3:
-        return Landmarks(nearest_to_landmarks(numbers, vertices, path, name), numbers, names)
+        points = nearest_to_landmarks(numbers, vertices, path, name)
+        gaps = np.linalg.norm(numbers - vertices[points], axis=1)
+        return Landmarks(points, numbers, names, gaps < ON_SURFACE * rms_radius(vertices))
     if (numbers % 1).any() or numbers.min() < 0 or numbers.max() >= len(vertices):
         raise GaussJaxError(
             f"{path}: landmarks must be whole numbers from 0 to {len(vertices) - 1}"
         )
     points = numbers[:, 0].astype(int)
-    return Landmarks(points, vertices[points], names)
+    return Landmarks(points, vertices[points], names, np.ones(len(points), bool))
 
 
 def paired(own: Landmarks, theirs: Landmarks, path: Path) -> Pairs:
     """A template's landmarks with those of a scan, from `path`: by name, or else in order."""
-    if not all(own.names + theirs.names):
-        if len(own.points) != len(theirs.points):
-            raise GaussJaxError(
-                f"{path}: has {len(theirs.points)} landmarks, but the template has "
-                f"{len(own.points)}; name them all in both files, or give as many"
-            )
-        return Pairs(own.points, theirs.positions)
-    for name in theirs.names:
-        if own.names.count(name) != 1 or theirs.names.count(name) != 1:
-            raise GaussJaxError(
-                f"{path}: {name!r} must name one landmark here, and one of the template"
-            )
-    return Pairs(own.points[list(map(own.names.index, theirs.names))], theirs.positions)
+    rows = np.arange(len(own.points))
+    if all(own.names + theirs.names):
+        for name in theirs.names:
+            if own.names.count(name) != 1 or theirs.names.count(name) != 1:
+                raise GaussJaxError(
+                    f"{path}: {name!r} must name one landmark here, and one of the template"
+                )
+        rows = np.array(list(map(own.names.index, theirs.names)))
+    elif len(own.points) != len(theirs.points):
+        raise GaussJaxError(
+            f"{path}: has {len(theirs.points)} landmarks, but the template has "
+            f"{len(own.points)}; name them all in both files, or give as many"
+        )
+    if not (pulls := own.is_on_surface[rows]).all():
+        log.warning(
+            "%s: %d landmarks lie off the template's surface, and do not pull.", path, sum(~pulls)
+        )
+    return Pairs(own.points[rows[pulls]], theirs.positions[pulls])
 
 
 def _landmark_columns(table: tables.Table, header: headers.Header) -> list[int]:

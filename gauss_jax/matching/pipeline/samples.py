@@ -79,7 +79,7 @@ def _candidates(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Distinct points, their normals, and the normals of all vertices."""
     vertices, faces = shape
-    if faces is not None and faces_describe(shape):
+    if faces is not None and is_mesh(shape):
         sample = sample_surface(
             vertices, faces, int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)), rng, EVENNESS
         )
@@ -94,8 +94,9 @@ def _candidates(
     return points, 0 * points, None
 
 
-def faces_describe(shape: Shape) -> bool:
-    """False for a cloud that happens to carry a few faces."""
-    assert shape.faces is not None
+def is_mesh(shape: Shape) -> bool:
+    """False too for a cloud that happens to carry a few faces."""
+    if shape.faces is None:
+        return False
     is_used = np.bincount(shape.faces.ravel(), minlength=len(shape.vertices)) > 0
     return bool(is_used.mean() > 0.3 and face_areas(shape.vertices, shape.faces[::7]).any())

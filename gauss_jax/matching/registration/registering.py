@@ -10,7 +10,7 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import neighbour_means, vertex_normals
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
-from gauss_jax.matching.pipeline.samples import LEAST_POINTS, faces_describe
+from gauss_jax.matching.pipeline.samples import LEAST_POINTS, is_mesh
 from gauss_jax.matching.registration.attraction import closest_alike
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.guide import Guide
@@ -27,7 +27,7 @@ EXPLAINED = 0.5, 0.9  # Confidence runs from 0 to 1 over these shares of the sca
 
 
 def check_template(template: Shape, name: str) -> None:
-    if template.faces is None or not faces_describe(template):
+    if not is_mesh(template):
         raise GaussJaxError(f"{name}: has no surface; a template must be a mesh, not a cloud")
     if len(template.vertices) > MOST_VERTICES:
         raise GaussJaxError(f"{name}: has over {MOST_VERTICES:,} vertices; simplify it first")
@@ -49,6 +49,9 @@ def register_shapes(
     # A doubted map is still the best guide there is.
     confidence = match.confidence_a / max(match.confidence_a.max(), 1e-9)
     guide = Guide(samples.standard(match.a_on_b[rows]), confidence[rows], match.has_match_a[rows])
+    start = None if previous is None else samples.standard(previous[rows])
+    if start is not None and match.low_confidence:  # The last frame is then the better guide.
+        guide = Guide(start, np.ones(len(rows)), np.ones(len(rows), bool))
     is_sure = guide.confidence >= guide.confidence.max() / 2
     size = np.median(net.length_ratios(guide.targets, is_sure)) or a.samples.scale
     net = Net((net.vertices - net.vertices.mean(0)) * size, net.faces, net.graph * size)
@@ -57,7 +60,6 @@ def register_shapes(
             net, numbers[pairs.vertices], samples.standard(pairs.positions)
         )
     wanted = match.has_match_b | (match.has_match_b.sum() < LEAST_POINTS)
-    start = None if previous is None else samples.standard(previous[rows])
     positions, surface = fit(net, guide, draw_scan(samples, wanted), start)
 
     seen, distances = _sightings(net, positions, surface)
@@ -79,7 +81,7 @@ def register_shapes(
         ],
         distances=np.where(seen, distances / samples.scale, np.nan)[numbers],
         distance=float(gaps.mean() / samples.scale),
-        stretch=float(np.log(net.length_ratios(positions, seen | ~seen.any()) + 1e-9).std()),
+        stretch=net.stretch(positions, seen | ~seen.any()),
         scan=scan[0],
         upright=match.upright_b,
         confidence=overall,

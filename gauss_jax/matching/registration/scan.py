@@ -10,7 +10,7 @@ from gauss_jax.geometry.cleaning import STRAY_REACH, USUAL_QUANTILE
 from gauss_jax.geometry.points import distinct_rows, dot, row_matrix, search_tree, unit
 from gauss_jax.geometry.rigid import cofactors
 from gauss_jax.geometry.surface import area_vectors, mesh_pieces, scattered_points
-from gauss_jax.matching.pipeline.samples import Samples, faces_describe
+from gauss_jax.matching.pipeline.samples import Samples, is_mesh
 from gauss_jax.runtime import usable_cores
 
 MOST_POINTS = 50_000
@@ -40,7 +40,7 @@ def draw_scan(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) ->
     """Only what lies near the `wanted` samples, which leaves out most of a floor."""
     rng, (vertices, faces) = np.random.default_rng(0), samples.shape
     pieces = None
-    if faces is not None and faces_describe(samples.shape):
+    if faces is not None and is_mesh(samples.shape):
         points, rows = scattered_points(vertices, faces, count, rng, EVENNESS)
         normals = unit(area_vectors(vertices, faces[rows]))
         if samples.vertex_normals is not None:

@@ -21,7 +21,7 @@ from gauss_jax.geometry.spectral import eigenbasis
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.pipeline.network import Network
-from gauss_jax.matching.pipeline.samples import faces_describe
+from gauss_jax.matching.pipeline.samples import is_mesh
 from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.places import build_template
 from gauss_jax.matching.template.rigging.fits import Attempt, best_fit
@@ -148,7 +148,7 @@ def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) ->
         return next((path for path in files if name in (path.name, path.stem)), Path(name))
     meshes: dict[Path, Shape] = {}
     for path in chosen:
-        if (shape := read_shape(path)).faces is not None and faces_describe(shape):
+        if is_mesh(shape := read_shape(path)):
             meshes[path] = even_net(shape).shape if len(shape.vertices) > 50_000 else shape
     if not meshes:
         raise GaussJaxError(

@@ -11,7 +11,7 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.spectral import Basis, eigenbasis, zoom_out
 from gauss_jax.geometry.surface import face_areas, vertex_normals
 from gauss_jax.matching.pipeline.network import Network
-from gauss_jax.matching.pipeline.samples import RADIUS, Samples, faces_describe
+from gauss_jax.matching.pipeline.samples import RADIUS, Samples, is_mesh
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.guide import Guide
 from gauss_jax.matching.registration.registering import register_shapes
@@ -47,7 +47,7 @@ def stretch(net: Net, vertices: np.ndarray) -> float:
 
 def best_fit(network: Network, net: Net, basis: Basis, other: Shape, name: str) -> Attempt:
     """At standard size. On a mesh, a spectral refinement is tried too, and kept if it is better."""
-    if other.faces is None or not faces_describe(other):
+    if not is_mesh(other):
         found = register_shapes(network, (net.shape, "the template"), (other, name))
         scale = RADIUS / rms_radius(found.vertices)
         vertices = scale * (found.vertices - found.vertices.mean(0))
