@@ -16,7 +16,6 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.spectral import eigenbasis, zoom_out
 from gauss_jax.geometry.surface import vertex_areas
 from gauss_jax.io.ply import write_ply
-from gauss_jax.matching.template.rigging.fits import stretch
 from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
@@ -49,7 +48,7 @@ def test_poses_bend_a_mesh_without_tearing_it():
     np.testing.assert_allclose(pose(jax.random.key(0), 0.0), net.vertices, atol=1e-5)
     poses = [np.asarray(pose(jax.random.key(seed), 1.0)) for seed in range(8)]
     assert np.linalg.norm(np.std(poses, axis=0), axis=1).mean() > 0.08
-    assert np.mean([stretch(net, vertices) for vertices in poses]) < 0.3
+    assert np.mean([net.stretch(vertices) for vertices in poses]) < 0.3
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def write_values(values: Values, result: Match, folder: Path) -> None:
 def _absent(lines: np.ndarray) -> str:
     """The line of a point with no match. Readers would skip a blank one, and shift the rest."""
     first = next((line for line in lines if line.strip()), "")
-    if tables.NUMBER.sub("", first).strip(" \t,;") or not first:
+    if not first or tables.NUMBER.sub("", first).strip(" \t,;"):
         separator = max(",;\t", key=first.count)
         return separator.join(["NA"] * len(next(csv.reader([first or "NA"], delimiter=separator))))
     is_whole = not any(re.search(r"[.eEn]", line) for line in lines)

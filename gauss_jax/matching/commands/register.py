@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import logging
 import time
 import zlib
@@ -82,11 +83,18 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
     suffix, out = f".{args.format or ('obj' if is_obj else 'ply')}", args.out.resolve()
     recipe, jobs = [request.model.checksum, *map(str, request[2:]), suffix], []
     groups = find_scans(args.scan, out, (request.template, request.landmarks))
+    marks = args.scan_landmarks
+    if marks and not any(_landmark_file(marks, scan) for scans in groups for scan in scans):
+        raise GaussJaxError(
+            f"{marks}: has no table with the stem of a scan, such as {groups[0][0].path.stem}.csv"
+        )
     for group in groups if args.sequence else [[scan] for scans in groups for scan in scans]:
         frames = [
             Frame(s.name, s.path, _landmark_file(args.scan_landmarks, s), Path(f"{s.stem}{suffix}"))
             for s in group
         ]
+        if args.scan_landmarks and (bare := [f.name for f in frames if not f.landmarks]):
+            log.warning("%s: has no file named as %s is.", args.scan_landmarks, ", ".join(bare[:5]))
         items, history = [], 0  # A frame depends on all before it.
         for frame in frames:
             own = states((frame.scan, frame.landmarks))
@@ -149,6 +157,8 @@ def _register(
     inputs = [p for p in (request.template, request.landmarks, frame.scan, frame.landmarks) if p]
     named = {out.name: is_mesh_kind} if is_named else {}
     check_replaceable(out, inputs, named.get(out.name))
+    for path in itertools.compress(beside, (True, request.landmarks, not request.no_pictures)):
+        check_replaceable(path, inputs)
     network, template, polygons, landmarks = _prepared(request)
     scan, pairs = read_shape(frame.scan, request.columns), None
     if landmarks and frame.landmarks:

@@ -70,7 +70,7 @@ def read_collection(path: str | os.PathLike[str]) -> list[Member]:
     if len(files) == 1:
         vertices, faces = read_arrays(files[0])
         if vertices.ndim == 2:
-            raise NoCorrespondenceError(f"{path}: holds one shape, where at least two are needed")
+            raise NoCorrespondenceError(f"{path}: holds only one shape")
         return stacked_members(vertices, faces, files[0])
     tables = {file.stem: file for file in path.rglob("*") if file.suffix.lower() == ".vts"}
     members: list[Member] = []
@@ -82,13 +82,13 @@ def read_collection(path: str | os.PathLike[str]) -> list[Member]:
         if len(member.marks) != len(members[0].marks):
             raise (NoCorrespondenceError if is_by_order else GaussJaxError)(
                 f"{file}: has {len(member.marks)} corresponding points, but {files[0].name} has "
-                f"{len(members[0].marks)}; shapes need the same vertices in the same order, or "
+                f"{len(members[0].marks)}; ground truth needs the same vertex order, or "
                 "a .vts file each"
             )
         if is_by_order and not _agree(members[0].shape, member.shape):
             raise NoCorrespondenceError(
                 f"{file}: has as many vertices as {files[0].name}, but they are not in "
-                "correspondence; shapes need the same vertex order, or a .vts file each"
+                "correspondence; ground truth needs the same vertex order, or a .vts file each"
             )
     return members
 

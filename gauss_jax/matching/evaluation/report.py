@@ -1,5 +1,6 @@
 """Score a matching model."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ from gauss_jax.viz.colouring import match_views
 from gauss_jax.viz.plots import cumulative_errors
 from gauss_jax.viz.report import Report, table
 from gauss_jax.viz.shapes import match_picture
+
+log = logging.getLogger(__name__)
 
 MODEL, UNREFINED, BASELINE = "model", "model, unrefined", "centred nearest neighbour"
 
@@ -70,7 +73,8 @@ def evaluate(network: Network, run: Run, data: str | None, limit: int | None, ou
     else:
         try:
             report = _evaluate_wholes(network, run, data, limit, out)
-        except NoCorrespondenceError:
+        except NoCorrespondenceError as error:
+            log.info("There is no ground truth. %s.", error)
             report = evaluate_unlabelled(network, run, Path(data or run.config.data.path), limit)
     record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
     heading = f"{run.name} at step {run.step}, trained on {run.data_name}."

@@ -13,7 +13,8 @@ from gauss_jax.geometry.surface import area_vectors, mesh_pieces, scattered_poin
 from gauss_jax.matching.pipeline.samples import Samples, is_mesh
 from gauss_jax.runtime import usable_cores
 
-MOST_POINTS = 50_000
+MOST_POINTS, TRIAL_POINTS = 50_000, 1000
+SURPLUS = 20  # So many times more are drawn at most, since most may be of a floor.
 EVENNESS = 0.75  # Finely meshed parts have finer features.
 NEIGHBOURS = 10
 NOISY = 0.125  # Points this far off their planes, over their reach, need planes through more.
@@ -41,12 +42,14 @@ def draw_scan(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) ->
     rng, (vertices, faces) = np.random.default_rng(0), samples.shape
     pieces = None
     if faces is not None and is_mesh(samples.shape):
-        points, rows = scattered_points(vertices, faces, count, rng, EVENNESS)
+        trial = samples.standard(scattered_points(vertices, faces, TRIAL_POINTS, rng, EVENNESS)[0])
+        share = max(len(_on_the_shape(trial, samples, wanted)) / TRIAL_POINTS, 1 / SURPLUS)
+        points, rows = scattered_points(vertices, faces, int(count / share), rng, EVENNESS)
         normals = unit(area_vectors(vertices, faces[rows]))
         if samples.vertex_normals is not None:
             pieces = mesh_pieces(faces, len(vertices))[faces[rows, 0]]
     else:
-        rows = rng.choice(len(vertices), min(len(vertices), 20 * MOST_POINTS), replace=False)
+        rows = rng.choice(len(vertices), min(len(vertices), SURPLUS * MOST_POINTS), replace=False)
         points, normals = vertices[rows], None
     points = samples.standard(points)
     kept = _on_the_shape(points, samples, wanted)

@@ -152,7 +152,8 @@ class TemplateNetwork(Network):
         scores = verdict.scores(recognised, covered, unevenness, as_part)
         doubts = (
             f"only {recognised:.0%} of it is recognised as part {self._subject}",
-            f"it covers only about {covered:.0%} {self._subject}",
+            f"it covers only about {covered:.0%} {self._subject}"
+            + ", and this model was trained without data.partial" * (self._partial is None),
             f"it lacks the proportions {self._subject}",
         )
         doubt = next((d for d, s in zip(doubts, scores, strict=True) if s < LOW_CONFIDENCE), "")

@@ -1,6 +1,7 @@
 """Training the template network."""
 
 import functools
+import logging
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ from gauss_jax.training.config import check_numbers
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import TRAINING_ONLY, Examples, Task, Variables, compute_dtype
 
+log = logging.getLogger(__name__)
+
 VALIDATION_SHAPES = 32
 
 
@@ -37,7 +40,8 @@ def _surface(key: Array, example: Batch, places: Array, per_face: int) -> Surfac
 def _open(config: ConfigDict) -> Family | PosedFamily:
     try:
         return open_family(config)
-    except NoCorrespondenceError:
+    except NoCorrespondenceError as error:
+        log.info("No true correspondence is used. %s.", error)
         return PosedFamily(config)
 
 

@@ -21,7 +21,7 @@ from gauss_jax.geometry.spectral import eigenbasis
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.pipeline.network import Network
-from gauss_jax.matching.pipeline.samples import is_mesh
+from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
 from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.places import build_template
 from gauss_jax.matching.template.rigging.fits import Attempt, best_fit
@@ -44,7 +44,7 @@ MOST_SHAPES = 48  # Of a larger folder, an even choice is used.
 LOPSIDED = 0.03
 # When the template is registered, as shares of the run, and the share of the fits that is kept.
 REVISIONS = {0.25: 0.6, 0.4: 0.75, 0.55: 0.9, 0.7: 0.9}
-WORST_FAULT = 2  # Beside the median fit's.
+WORST_FAULT, WORST_BESIDE_MEDIAN = 0.75, 2
 FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
 DRAWN_POSES = 6
 
@@ -57,8 +57,10 @@ class PosedFamily:
         count, self._size = len(files), config.train.batch_size
         chosen = [files[k] for k in np.unique(np.linspace(0, count - 1, MOST_SHAPES).astype(int))]
         file = _template_file(config, files, chosen)
-        self._others = [path for path in chosen if not path.samefile(file)]
         check_template(mesh := read_shape(file), str(file))
+        self._others = [path for path in chosen if not path.samefile(file)]
+        for path in self._others:  # To refuse a bad file now, and not minutes into the run.
+            draw_samples(read_shape(path), config.data.points, path)
         net = even_net(mesh)
         self._net = net = net._replace(
             faces=net.faces[spatial_order(net.vertices[net.faces].mean(1))]
@@ -111,9 +113,8 @@ class PosedFamily:
 
         attempts = [*prefetched(attempt, self._others, min(usable_cores(), 8))]
         faults = [fault for fault, _ in attempts]
-        limit = min(
-            np.quantile(faults, kept_share, method="higher"), WORST_FAULT * np.median(faults)
-        )
+        usual = np.quantile(faults, kept_share, method="higher")
+        limit = min(usual, WORST_BESIDE_MEDIAN * np.median(faults), WORST_FAULT)
         return self.rests([vertices for fault, vertices in attempts if fault <= limit])
 
     def pose(self, key: Array, rests: Rests) -> Array:

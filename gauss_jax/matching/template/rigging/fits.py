@@ -40,18 +40,13 @@ def fitted(
     return fit(Net(size * net.vertices, net.faces, size * net.graph), guide, scan, None)[0]
 
 
-def stretch(net: Net, vertices: np.ndarray) -> float:
-    """The deviation of the logarithm of each edge's change in length."""
-    return float(np.log(net.length_ratios(vertices).clip(0.1, 10)).std())
-
-
 def best_fit(network: Network, net: Net, basis: Basis, other: Shape, name: str) -> Attempt:
     """At standard size. On a mesh, a spectral refinement is tried too, and kept if it is better."""
     if not is_mesh(other):
         found = register_shapes(network, (net.shape, "the template"), (other, name))
         scale = RADIUS / rms_radius(found.vertices)
         vertices = scale * (found.vertices - found.vertices.mean(0))
-        return Attempt(stretch(net, vertices) + GAP_WEIGHT * scale * found.distance, vertices)
+        return Attempt(found.stretch + GAP_WEIGHT * scale * found.distance, vertices)
     mesh = even_net(other)
     match = network.match(net.shape, mesh.shape)
     refined = mesh.vertices[zoom_out(basis, eigenbasis(mesh), match.a_to_b)]
@@ -59,5 +54,5 @@ def best_fit(network: Network, net: Net, basis: Basis, other: Shape, name: str) 
     for targets, confidence in ((match.a_on_b, match.confidence_a), (refined, 1.0)):
         vertices = fitted(net, mesh.shape, targets, confidence / np.max(confidence + 1e-9))
         gaps = closest_on_mesh(mesh.vertices, Shape(vertices, net.faces), 4)[2]
-        attempts.append(Attempt(stretch(net, vertices) + GAP_WEIGHT * gaps.mean(), vertices))
+        attempts.append(Attempt(net.stretch(vertices) + GAP_WEIGHT * gaps.mean(), vertices))
     return min(attempts, key=lambda attempt: attempt.fault)

@@ -22,7 +22,7 @@ from gauss_jax.geometry.surface import (
     vertex_normals,
 )
 from gauss_jax.matching.registration.elastic import Elastic, Pulls
-from gauss_jax.matching.template.rigging.fits import fitted, stretch
+from gauss_jax.matching.template.rigging.fits import fitted
 
 LANDMARKS, SPREADING_ROUNDS, SPREADING_DETAIL = 120, 80, 0.1
 TIP_REACH, MOST_TIPS, TRIED_PAIRINGS = 0.25, 8, 3
@@ -83,7 +83,7 @@ def find_symmetry(net: Net) -> Symmetry | None:
         )
         faces, weights, _ = closest_on_mesh(moved, image)
         symmetry = Symmetry(row_matrix(net.faces[faces], weights, len(points)))
-        found.append((stretch(net, symmetry.twins @ net.vertices), symmetry))
+        found.append((net.stretch(symmetry.twins @ net.vertices), symmetry))
     least, symmetry = min(found, key=lambda option: option[0])
     return symmetry if least < MOST_STRETCH else None
 
