@@ -20,7 +20,7 @@ LEAST_ON_FLOOR, MOST_UNDER_FLOOR = 0.08, 0.03  # Shares of the samples.
 LEAST_OFF_FLOOR = 100  # Points.
 
 
-def object_areas(points: np.ndarray) -> np.ndarray:
+def object_areas(points: np.ndarray, debris_gap: float = DEBRIS_GAP) -> np.ndarray:
     """The relative surface area that each point stands for; 0 for strays and debris."""
     distances, neighbours = KDTree(points).query(points, min(NEIGHBOURS + 1, len(points)))
     reach = distances[:, -1]
@@ -31,16 +31,16 @@ def object_areas(points: np.ndarray) -> np.ndarray:
         (np.ones(len(starts)), (starts, neighbours[starts, ranks])), (len(points),) * 2
     )
     parts = csgraph.connected_components(links, directed=False)[1]
-    return np.where(_is_debris(points, parts, np.bincount(parts, areas)), 0, areas)
+    return np.where(_is_debris(points, parts, np.bincount(parts, areas), debris_gap), 0, areas)
 
 
-def _is_debris(points: np.ndarray, parts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _is_debris(points: np.ndarray, parts: np.ndarray, sizes: np.ndarray, gap: float) -> np.ndarray:
     is_large = sizes[parts] >= LARGE_PART * sizes.max()
     gaps = np.zeros(len(sizes))
     if not is_large.all():
         gaps[parts[~is_large]] = np.inf
         np.minimum.at(gaps, parts[~is_large], KDTree(points[is_large]).query(points[~is_large])[0])
-    return gaps[parts] > DEBRIS_GAP * rms_radius(points[is_large])
+    return gaps[parts] > gap * rms_radius(points[is_large])
 
 
 def find_floor(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.geometry.cleaning import find_floor, object_areas
+from gauss_jax.geometry.cleaning import DEBRIS_GAP, find_floor, object_areas
 from gauss_jax.geometry.points import (
     distinct_rows,
     rms_radius,
@@ -45,7 +45,9 @@ class Samples(NamedTuple):
         return self._replace(points=factor * self.points, scale=factor * self.scale)
 
 
-def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
+def draw_samples(
+    shape: Shape, count: int, name: object, debris_gap: float = DEBRIS_GAP
+) -> list[Samples]:
     """At most `count` points: one set, and a second without the floor if there seems to be one."""
     rng = np.random.default_rng(0)
     points, normals, all_normals = _candidates(shape, count, rng)
@@ -65,12 +67,12 @@ def draw_samples(shape: Shape, count: int, name: object) -> list[Samples]:
         )
 
     require_enough(len(points))
-    areas = object_areas(points)
+    areas = object_areas(points, debris_gap)
     require_enough(len(areas[areas > 0]))
     options = [thinned(points, normals, areas)]
     if (is_floor := find_floor(points, areas, rng)) is not None:
         rest = points[~is_floor]
-        options.append(thinned(rest, normals[~is_floor], object_areas(rest)))
+        options.append(thinned(rest, normals[~is_floor], object_areas(rest, debris_gap)))
     return options
 
 

@@ -33,6 +33,8 @@ SURE_SPREAD = 0.12
 # After two, four and six views: the share of doubtful samples that calls for more views.
 DOUBT_FOR_MORE_VIEWS = (0.015, 0.1, 0.1)
 WHOLE = 0.97  # The share of the template that a whole shape covers.
+# A view may hide a limb but for its hand or foot, which then lies as far off as debris does.
+HIDDEN_GAP, TRUST_SLACK = 1.6, 0.03
 PART_SIZES = 0.1, 1.5
 UNSEEN_WEIGHT = 0.15  # Of a view's opinion on a sample that it left out, taken from the nearest.
 
@@ -97,6 +99,10 @@ class TemplateNetwork(Network):
         reading = self._glance(self.variables, options)
         if self._partial is not None and self._coverage(reading) < WHOLE:
             part = self._glance(self._partial, options)
+            wider = draw_samples(shape, 2 * self.config.data.points, name, HIDDEN_GAP)
+            if not np.array_equal(wider[-1].points, options[-1].points):
+                other = self._glance(self._partial, wider)
+                part = other if other.trust.mean() > part.trust.mean() - TRUST_SLACK else part
             if self._coverage(part) < WHOLE:
                 return self._encoding(self._studied(self._partial, part), as_part=True)
         return self._encoding(self._studied(self.variables, reading), as_part=False)

@@ -44,7 +44,7 @@ MOST_SHAPES = 48  # Of a larger folder, an even choice is used.
 LOPSIDED = 0.03
 # When the template is registered, as shares of the run, and the share of the fits that is kept.
 REVISIONS = {0.25: 0.6, 0.4: 0.75, 0.55: 0.9, 0.7: 0.9}
-WORST_FAULT, WORST_BESIDE_MEDIAN = 0.75, 2
+WORST_FAULT, WORST_BESIDE_MEDIAN = 0.55, 2
 FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
 DRAWN_POSES = 6
 

@@ -19,6 +19,8 @@ from gauss_jax.matching.registration.scan import draw_scan
 from gauss_jax.matching.template.rigging.mesh import even_net
 
 SCAN_POINTS = 12_000
+# ZoomOut evens out stretch even where it is real, as between species, so it must gain clearly.
+CLEARLY_BETTER = 0.87
 GAP_WEIGHT = 20  # At standard size, a mean gap of 0.01 is as bad as a stretch of 0.2.
 
 
@@ -41,7 +43,7 @@ def fitted(
 
 
 def best_fit(network: Network, net: Net, basis: Basis, other: Shape, name: str) -> Attempt:
-    """At standard size. On a mesh, a spectral refinement is tried too, and kept if it is better."""
+    """At standard size. On a mesh, a spectral refinement is tried too."""
     if not is_mesh(other):
         found = register_shapes(network, (net.shape, "the template"), (other, name))
         scale = RADIUS / rms_radius(found.vertices)
@@ -55,4 +57,5 @@ def best_fit(network: Network, net: Net, basis: Basis, other: Shape, name: str) 
         vertices = fitted(net, mesh.shape, targets, confidence / np.max(confidence + 1e-9))
         gaps = closest_on_mesh(mesh.vertices, Shape(vertices, net.faces), 4)[2]
         attempts.append(Attempt(net.stretch(vertices) + GAP_WEIGHT * gaps.mean(), vertices))
-    return min(attempts, key=lambda attempt: attempt.fault)
+    plain, spectral = attempts
+    return spectral if spectral.fault < CLEARLY_BETTER * plain.fault else plain
