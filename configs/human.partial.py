@@ -1,6 +1,8 @@
 """The shipped matcher's reading of partial scans: a fine-tune of its reading of whole bodies.
 
 python train.py --config=configs/human.partial.py
+
+It takes 85 minutes on one core. On views of remeshed FAUST the result scores @@VIEWS@@.
 """
 
 from ml_collections import ConfigDict

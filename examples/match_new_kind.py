@@ -1,4 +1,4 @@
-"""Teach the matcher a new kind of shape from one mesh, then match two others. About 9 minutes.
+"""Teach the matcher a new kind of shape from one mesh, then match two others. About @@KIND@@ minutes.
 
 python examples/match_new_kind.py OUT [--config.KEY=VALUE ...]
 """
