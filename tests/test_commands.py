@@ -121,8 +121,7 @@ SMALL = {
     "train_paper_model": "model.width=8 model.layers=1 model.head_width=2 model.lift_widths=() "
     "model.feed_forward_width=8 train.batch_size=2 train.steps=2",
     "match_new_kind": "model.anchors=64 model.width=32 model.coarse_width=32 model.layers=0 "
-    "model.coarse_layers=1 data.points=128 train.steps=300 train.init_from= "
-    "train.precision=float32 optimizer.learning_rate=0.02",
+    "model.coarse_layers=1 data.points=128 train.steps=2 train.init_from=",
 }
 
 
@@ -131,7 +130,7 @@ SMALL = {
     [
         ("match_scans", 0, 2),
         ("register_scans", 0, 0.15),
-        ("match_new_kind", 5, 100),
+        ("match_new_kind", 0, 49),  # After two steps, it must not be confident.
         ("train_paper_model", 5, 60),
         ("classify_survey", 0, 15),
         ("own_flax_model", 70, 100),

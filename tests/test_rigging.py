@@ -33,7 +33,7 @@ def test_the_twins_of_a_lopsided_body_are_those_of_its_rest_pose():
     standard = centred * 0.5 / np.sqrt(np.average(np.square(centred).sum(1), weights=weights))
     at_rest = REST.vertices[KDTree(standard).query(net.vertices)[1]]
     misses = np.linalg.norm(find_symmetry(net).twins @ at_rest - at_rest * (-1, 1, 1), axis=1)
-    assert misses.mean() < 0.04
+    assert misses.mean() < 0.05  # The spacing of its vertices is 0.03.
 
 
 def test_the_template_is_the_symmetric_one():
@@ -44,7 +44,9 @@ def test_poses_bend_a_mesh_without_tearing_it():
     net = even_net(creature(np.random.default_rng(0)))
     skeleton = build_skeleton(net)
     assert (skeleton.parents[1:] < np.arange(1, len(skeleton.parents))).all()
-    pose = jax.jit(lambda key, vigour: random_pose(key, skeleton, net.vertices, vigour))
+    pose = jax.jit(
+        lambda key, vigour: random_pose(key, skeleton, jax.numpy.array(net.vertices), vigour)
+    )
     np.testing.assert_allclose(pose(jax.random.key(0), 0.0), net.vertices, atol=1e-5)
     poses = [np.asarray(pose(jax.random.key(seed), 1.0)) for seed in range(8)]
     assert np.linalg.norm(np.std(poses, axis=0), axis=1).mean() > 0.08
@@ -69,6 +71,8 @@ def test_zoom_out_recovers_a_map_that_is_a_third_noise():
 
 def test_an_unlabelled_folder_trains_resumes_and_is_evaluated(tmp_path, monkeypatch):
     monkeypatch.setattr("gauss_jax.matching.template.rigging.family.REVISIONS", {0.5: 1.0})
+    # The fits of so young a network are bad, and would all be dropped.
+    monkeypatch.setattr("gauss_jax.matching.template.rigging.family.WORST_FAULT", np.inf)
     (data := tmp_path / "data").mkdir()
     write_ply(data / "first.ply", even_net(creature(np.random.default_rng(0)), 900).shape)
     write_ply(data / "second.ply", creature(np.random.default_rng(1)))
