@@ -2,7 +2,7 @@
 
 python train.py --config=configs/custom.py --config.data.path=PATH
 
-About @@KIND@@ minutes on 2 cores. From 32 of SMAL's animals, it scores @@SMAL@@ on 17 others.
+About 13 minutes on one core. From 32 of SMAL's animals, it scores 0.017 on 17 others.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/demo.py
 
-Expect a FAUST1k error near 0.10, against 0.17 for nearest neighbours.
+Expect a FAUST1k error near 0.096, against 0.17 for nearest neighbours.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/human.partial.py
 
-It takes 85 minutes on one core. On views of remeshed FAUST the result scores @@VIEWS@@.
+It takes 85 minutes on one core. On views of remeshed FAUST the result scores 0.016.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/human.shipped.py --config.train.init_from=WARM_UP
 
-It is meant for a GPU. On FAUST1k the result scores @@F1K@@.
+It is meant for a GPU. On FAUST1k the result scores 0.0041.
 """
 
 from ml_collections import ConfigDict

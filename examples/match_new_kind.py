@@ -1,4 +1,4 @@
-"""Teach the matcher a new kind of shape from one mesh, then match two others. About @@KIND@@ minutes.
+"""Teach the matcher a new kind of shape from one mesh, then match two others.
 
 python examples/match_new_kind.py OUT [--config.KEY=VALUE ...]
 """

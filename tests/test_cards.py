@@ -2,11 +2,15 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import gauss_jax
+from gauss_jax.matching.data.collection import read_collection
+from gauss_jax.matching.evaluation.partial import read_parts, score_part
 from gauss_jax.matching.evaluation.protocol import Benchmark
 from gauss_jax.matching.evaluation.report import MODEL, score
+from gauss_jax.matching.evaluation.scoring import cyclic_pairs
 from gauss_jax.training.config import conflicts
 from gauss_jax.training.runs import open_run
 from tests.helpers import ROOT
@@ -57,3 +61,24 @@ def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
     assert tiles["us_wires"]["IoU"]["wire"] > (1 - SLACK) * stated("aerial", "Wire IoU")
     for name, row in aerial_report(real_data, "aerial/val", tmp_path)[1].items():
         assert row["3-class mIoU"] > (1 - SLACK) * stated("aerial", f"Three-class mIoU, `{name}`")
+
+
+@pytest.mark.parametrize(("folder", "row"), [("views", "Views of"), ("cuts", "Cuts by")])
+def test_partial_scans_are_as_good_as_their_card(folder, row, real_data):
+    place, network = real_data / "matching/faust_partial" / folder, gauss_jax.load("human")
+    parts, wholes = read_parts(place), read_collection(real_data / "matching/faust_remeshed")
+    pairs = cyclic_pairs(len(parts))
+    found = [score_part(network, parts[i], wholes[j], i) for i, j in pairs]
+    assert np.mean([pair["error"] for pair in found]) < (1 + SLACK) * stated("human", row)
+    assert all(pair["is confident"] for pair in found)
+
+
+def test_evaluate_scores_partial_scans_and_fits(real_data, tmp_path):
+    cuts, clouds = (
+        gauss_jax.evaluate("human", str(real_data / "matching" / name), tmp_path, limit=2).data
+        for name in ("faust_partial/cuts", "faust_clouds")
+    )
+    assert min(pair["has_match right"] for pair in cuts["pairs"]) > 0.95
+    fit, moved = clouds["registration"]["means"].values()
+    assert fit["vertex error"] < min(0.01, moved["vertex error"])
+    assert fit["surface distance"] < 0.0005

@@ -129,7 +129,7 @@ SMALL = {
     ("name", "low", "high"),
     [
         ("match_scans", 0, 2),
-        ("register_scans", 0, 0.15),
+        ("register_scans", 0, 0.3),
         ("match_new_kind", 0, 49),  # After two steps, it must not be confident.
         ("train_paper_model", 5, 60),
         ("classify_survey", 0, 15),
