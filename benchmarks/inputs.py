@@ -11,9 +11,8 @@ from gauss_jax.geometry.surface import sample_surface
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.points import read_points
 from gauss_jax.matching.data.collection import generated_members
+from gauss_jax.samples import CORNER
 from gauss_jax.segmentation.data.scenes import generate_scene
-
-CORNER = np.array([700_000.0, 6_200_000, 0])
 
 
 def write_scans(folder: Path, points: int) -> list[Path]:

@@ -124,6 +124,9 @@ def _parser() -> argparse.ArgumentParser:
         about = "'best' is by training loss, as in the paper (default: latest)"
         sub.add_argument("--checkpoint", choices=CHECKPOINT_KINDS, default="latest", help=about)
 
+    def add_model(sub: argparse.ArgumentParser, shipped: str) -> None:
+        sub.add_argument("--model", default=shipped, help="a run folder or exported .npz")
+
     def add_columns(sub: argparse.ArgumentParser) -> None:
         about = "in text files: the coordinates' columns, by name or by number from 1"
         sub.add_argument("--columns", metavar="X,Y,Z", help=about)
@@ -140,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("a", type=Path, help="a mesh or point cloud")
     sub.add_argument("b", type=Path, help="another, or a folder of them")
     sub.add_argument("--out", type=Path, required=True, help="the folder for the results")
-    sub.add_argument("--model", default="human", help="a run folder or exported .npz")
+    add_model(sub, "human")
     sub.add_argument("--transfer", type=Path, help="values to carry to B: a row per point of A")
     sub.add_argument("--landmarks", type=Path, help="points of A to find on B: indices or x y z")
     add_columns(sub)
@@ -156,7 +159,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("template", type=Path, help="a mesh")
     sub.add_argument("scan", type=Path, help="a mesh or point cloud, or a folder of them")
     sub.add_argument("--out", type=Path, required=True, help="the OBJ or PLY to write, or a folder")
-    sub.add_argument("--model", default="human", help="a run folder or exported .npz")
+    add_model(sub, "human")
     sub.add_argument("--landmarks", type=Path, help="points of the template to find on the scan")
     sub.add_argument(
         "--scan-landmarks",
@@ -175,7 +178,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("segment", _segment, "Give each point of a cloud a class.")
     sub.add_argument("input", type=Path, help="a LAS, LAZ, PLY or text file, or a folder of them")
     sub.add_argument("--out", type=Path, required=True, help="the file or folder to write")
-    sub.add_argument("--model", default="aerial", help="a run folder or exported .npz")
+    add_model(sub, "aerial")
     sub.add_argument("--units", choices=METRES_PER_UNIT, help="overrides the CRS")
     add_columns(sub)
     sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")

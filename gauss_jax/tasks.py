@@ -1,5 +1,6 @@
 """From a config to its task. Each task's code loads only when it is asked for."""
 
+import dataclasses
 import importlib
 import itertools
 import json
@@ -112,12 +113,18 @@ def load_config(name: str, *overrides: str) -> "ConfigDict":
 
 def _stored_config(path: Path) -> "ConfigDict":
     """A run's `config.json`, with the keys that were added since."""
-    from gauss_jax.training.config import completed, from_stored, task_config
+    from gauss_jax.training.config import completed, from_stored
 
     with reading(path, "a run's config.json"):
         stored = from_stored(json.loads(path.read_bytes())["config"])
-        parts = TASK_PARTS.get(stored.task)
-    return completed(stored, resolve_name(parts.defaults)() if parts else task_config(stored.task))
+        defaults = _defaults(stored.task)
+    return completed(stored, defaults)
+
+
+def _defaults(task: str) -> "ConfigDict":
+    from gauss_jax.training.config import task_config
+
+    return resolve_name(TASK_PARTS[task].defaults)() if task in TASK_PARTS else task_config(task)
 
 
 def build_task(config: "ConfigDict") -> "Task":
@@ -125,7 +132,8 @@ def build_task(config: "ConfigDict") -> "Task":
 
     choose("task", config.task, tuple(TASK_MODULES))
     check_training(config)
-    return importlib.import_module(TASK_MODULES[config.task]).build_task(config)
+    task = importlib.import_module(TASK_MODULES[config.task]).build_task(config)
+    return dataclasses.replace(task, defaults=task.defaults or _defaults(config.task))
 
 
 def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:

@@ -30,6 +30,10 @@ class Net(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.vertices, self.faces)
 
+    def scaled(self, factor: float, centre: np.ndarray | float = 0) -> "Net":
+        """With `centre` at the origin."""
+        return Net(factor * (self.vertices - centre), self.faces, factor * self.graph)
+
     def stretch(self, moved: np.ndarray, is_counted: np.ndarray | None = None) -> float:
         """How unevenly the edges change: the deviation of the logarithm of `length_ratios`."""
         ratios = self.length_ratios(moved, is_counted)

@@ -15,7 +15,9 @@ class Shape(NamedTuple):
         return Shape(self.vertices @ rotation, self.faces)
 
     def shuffled(self, rng: np.random.Generator) -> "Shape":
-        order = rng.permutation(len(self.vertices))
+        return self.reordered(rng.permutation(len(self.vertices)))
+
+    def reordered(self, order: np.ndarray) -> "Shape":
         faces = None if self.faces is None else np.argsort(order)[self.faces]
         return Shape(self.vertices[order], faces)
 

@@ -18,7 +18,7 @@ class Units(NamedTuple):
     origin: str  # Which they are and how that is known, for summaries.
 
 
-ASSUMED_METRES = Units(np.ones(3), "metres, assumed because it states none; see --units")
+ASSUMED_METRES = Units(np.ones(3), "metres, assumed because it states none")
 
 
 def given_units(name: str) -> Units:
@@ -40,6 +40,11 @@ class Points(NamedTuple):
 
     def only(self, rows: np.ndarray | slice) -> "Points":
         return Points._make(None if field is None else field[rows] for field in self)
+
+
+def are_colours(columns: np.ndarray) -> bool:
+    """Three further columns that can be negative are normals."""
+    return columns.shape[1:] == (3,) and bool((columns >= 0).all())
 
 
 def colour_bytes(rgb: np.ndarray) -> np.ndarray:

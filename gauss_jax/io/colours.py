@@ -8,7 +8,7 @@ import numpy as np
 from gauss_jax.errors import reading
 from gauss_jax.geometry.points import nearest
 from gauss_jax.io import ply, tables, text_meshes
-from gauss_jax.io.cloud import colour_bytes
+from gauss_jax.io.cloud import are_colours, colour_bytes
 from gauss_jax.io.columns import COLOUR_NAMES, open_points
 from gauss_jax.io.shapes import as_rows
 
@@ -20,8 +20,8 @@ def read_colours(path: Path, vertices: np.ndarray, columns: str | None) -> np.nd
     """RGB bytes for the `vertices` that `read_shape` gave, or None if the file has no colours."""
     with reading(path, "colours"):
         found = _read(path, vertices, columns)
-    if found is None or found.shape != vertices.shape or not (found >= 0).all():
-        return None  # Three further columns that can be negative are normals.
+    if found is None or found.shape != vertices.shape or not are_colours(found):
+        return None
     is_fraction = found.dtype.kind == "f" and found.max() <= 1
     return (
         np.rint(255 * found if is_fraction else colour_bytes(found)).clip(0, 255).astype(np.uint8)

@@ -13,6 +13,7 @@ from gauss_jax.io.cloud import (
     UNLABELLED,
     Points,
     Units,
+    are_colours,
     chosen_rows,
     colour_bytes,
     given_units,
@@ -119,8 +120,8 @@ def _read_text(path: Path, columns: str | None) -> Iterator[Points]:
     for rows in tables.read_columns(
         points.table, points.xyz + points.rgb, points.header.declared_rows
     ):
-        is_colour = rows.shape[1] > 3 and (rows[:, 3:] >= 0).all()  # Or else they are normals.
-        yield Points(rows[:, :3], rgb=colour_bytes(rows[:, 3:]) if is_colour else None)
+        further = rows[:, 3:]
+        yield Points(rows[:, :3], rgb=colour_bytes(further) if are_colours(further) else None)
 
 
 def preview_points(chunks: Iterable[Points], count: int) -> tuple[np.ndarray, np.ndarray]:

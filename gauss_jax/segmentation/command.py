@@ -65,7 +65,7 @@ def segment_files(args: argparse.Namespace) -> None:
         if key.startswith(SHARE) and row[key]
     )
     log.info(
-        "%s: %s points; %s. Units: %s.",
+        "%s: %s points; %s. Units: %s; --units overrides that.",
         target,
         f"{row['points']:,}",
         ", ".join(shares),

@@ -16,7 +16,7 @@ from gauss_jax.interrupts import stop_if_interrupted
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.prefetch import prefetched
 from gauss_jax.segmentation import asprs
-from gauss_jax.segmentation.airborne.consistency import Patches
+from gauss_jax.segmentation.airborne.cells import PlainCells, SurveyedCells
 from gauss_jax.segmentation.airborne.model import AirborneNetwork, Survey, cell_context
 from gauss_jax.segmentation.airborne.survey import Surveyed, Surveyor, label_far_strays
 from gauss_jax.segmentation.airborne.trusted import allowed_classes, kept_ground
@@ -143,49 +143,30 @@ class Segmenter:
         self, votes: int, keeps_ground: bool, result: Labelling, region: Region
     ) -> int:
         data, done = self.config.data, 0
-        grid = whole = subsample(region.chunks, data)
+        whole = subsample(region.chunks, data)
         turns = [turn_about_z(GOLDEN_ANGLE * vote) for vote in range(votes)]
-        surveys: list[Surveyed | None] = [None] * votes
-        cleared, rows = None, np.arange(len(whole.keys))  # In `grid`, of each cell of the whole.
+        read = PlainCells(whole, votes, keeps_ground)
         if isinstance(self.model, AirborneNetwork):
             surveyor = Surveyor(self.model, self.variables, self.config)
-            surveys[0] = cleared = surveyor.cleared(whole)
-            grid, rows = cleared.grid, np.cumsum(cleared.noise == 0) - 1
-            for vote in range(1, votes):
-                survey = surveyor.survey(grid, cleared.pillars, turns[vote], vote)
-                surveys[vote] = cleared._replace(survey=survey)
-        origin, features = region.origin + grid.corner / TICKS_PER_METRE, cell_features(grid, data)
+            read = SurveyedCells(whole, turns, keeps_ground, surveyor)
+        origin = region.origin + read.grid.corner / TICKS_PER_METRE
+        features = cell_features(read.grid, data)
         embeddings = [
-            self._embed_grid(grid, features, origin, surveys[vote], turns[vote], vote)
+            self._embed_grid(read.grid, features, origin, read.surveys[vote], turns[vote], vote)
             for vote in range(votes)
         ]
         trusted = kept_ground(region, data.grid) if keeps_ground else None
-        patches = Patches(whole)
         for chunk in region.chunks():
             core = chunk.take(np.flatnonzero(chunk["is_core"]))
             for start in range(0, len(core), RAW_BLOCK):
                 block = core[start : start + RAW_BLOCK]
-                cells = whole.cells_of(block)
-                own = [embedding.take(rows[cells], axis=0) for embedding in embeddings]
+                cells, rows = whole.cells_of(block), block["index"]
+                own = [embedding.take(read.rows[cells], axis=0) for embedding in embeddings]
                 allowed = allowed_classes(trusted, block, self.codes)
-                labels, confidence = self._classify(
-                    block, whole.offsets(block, cells), own, turns, allowed
-                )
-                if cleared:
-                    labels = np.where(cleared.noise[cells], cleared.noise[cells], labels)
-                    confidence = np.where(cleared.noise[cells], cleared.chance[cells], confidence)
-                if keeps_ground:
-                    is_kept = block["label"] == asprs.GROUND
-                    labels[is_kept], confidence = asprs.GROUND, np.where(is_kept, 1, confidence)
-                result.labels[block["index"]], result.confidence[block["index"]] = (
-                    labels,
-                    confidence,
-                )
-                if cleared:
-                    patches.add(block, cells, labels, confidence, keeps_ground)
+                found = self._classify(block, whole.offsets(block, cells), own, turns, allowed)
+                result.labels[rows], result.confidence[rows] = read.settle(block, cells, found)
             done += len(core)
-        if cleared:
-            patches.apply_rules(*result)
+        read.finish(result)
         if data.vegetation_by_height:
             divide_vegetation(region, whole, *result)
         return done

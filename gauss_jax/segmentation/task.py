@@ -19,7 +19,6 @@ from gauss_jax.segmentation.airborne.model import cell_context
 from gauss_jax.segmentation.batches.cache import Piece, cached_pieces
 from gauss_jax.segmentation.batches.crops import Crops, network_inputs, visit_spots
 from gauss_jax.segmentation.classes import Targets, class_sets, given_names
-from gauss_jax.segmentation.config import stpc_config
 from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores
 from gauss_jax.segmentation.loss import crop_losses, label_weights
@@ -161,7 +160,6 @@ def build_task(config: ConfigDict) -> Task:
         data_name=f"{source.name}, classes {' '.join(map(str, codes))}",
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // (data.crop_points + data.terrain_points)),
         split=source.split(),
-        defaults=stpc_config(),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},
         shares_outputs=lambda pretrained: np.array_equal(pretrained["constants"]["codes"], codes),
     )

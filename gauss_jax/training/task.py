@@ -44,7 +44,7 @@ class Task:
     # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
     shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
     output_layer: str = "output"
-    # The values that stored runs take for the keys that they lack.
+    # The values that stored runs take for the keys that they lack; else those of `TASK_PARTS`.
     defaults: ConfigDict | None = None
     # The content of the data, unless it is generated.
     split: Split | None = None

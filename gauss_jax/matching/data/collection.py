@@ -17,6 +17,7 @@ from gauss_jax.randomness import random_stream
 from gauss_jax.training.split import Entry, content_digest
 
 GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
+RANDOM_POSES = "random poses"  # How that record begins for runs without correspondence.
 SHARED_EDGES = 0.6  # Quads that are split the other way share two thirds.
 MOST_STRETCH = 4
 

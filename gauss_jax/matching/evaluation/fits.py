@@ -10,8 +10,9 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import area_vectors, scattered_points
 from gauss_jax.matching.data.collection import Member
 from gauss_jax.matching.evaluation.protocol import random_motion
+from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import Network
-from gauss_jax.matching.registration.registering import register_shapes
+from gauss_jax.matching.registration.registering import register_encodings
 from gauss_jax.randomness import random_stream
 from gauss_jax.viz.report import table
 
@@ -50,10 +51,8 @@ def score_fits(
         assert faces is not None
         motion = random_motion(rng)
         scan = Shape(motion(scattered_points(vertices, faces, SCAN_POINTS, rng)[0])), member.name
-        fit, match = (
-            register_shapes(network, named, scan),
-            next(network.match_many(named, [scan], True)),
-        )
+        pair = network.encode_pair(named, scan)
+        fit, match = register_encodings(*pair), match_encodings(*pair, refine=True)
         for rows, moved in zip(
             found.values(), map(motion.undone, (fit.vertices, match.a_on_b)), strict=True
         ):

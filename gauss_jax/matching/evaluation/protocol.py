@@ -147,8 +147,8 @@ def random_motion(rng: np.random.Generator) -> Similarity:
 
 def in_disguise(shape: Shape, rng: np.random.Generator) -> tuple[Shape, np.ndarray]:
     """Turned, rescaled, moved and reordered; and the original vertex of each of its rows."""
-    condition = POINTS_ONLY if shape.faces is None else WITH_FACES
-    return _presented(Member("", shape, np.zeros(0, int)), np.zeros(0, int), condition, True, rng)
+    vertices, faces = shape.reordered(rows := rng.permutation(len(shape.vertices)))
+    return Shape(random_motion(rng)(vertices), faces), rows
 
 
 def _presented(

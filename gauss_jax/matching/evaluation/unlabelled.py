@@ -1,5 +1,6 @@
 """Judge matches without ground truth: the template against each other shape."""
 
+import functools
 import logging
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,13 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.evaluation.scoring import Ruler
+from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import is_mesh
-from gauss_jax.matching.registration.registering import register_shapes
+from gauss_jax.matching.registration.registering import register_encodings
 from gauss_jax.matching.result import LOW_CONFIDENCE
+from gauss_jax.prefetch import prefetched
+from gauss_jax.runtime import usable_cores
 from gauss_jax.training.runs import Run
 from gauss_jax.training.split import files_digest
 from gauss_jax.viz.colouring import View, match_views
@@ -27,6 +31,7 @@ from gauss_jax.viz.shapes import gallery
 log = logging.getLogger(__name__)
 
 TRIPS, RULER_VERTICES, DRAWN = 300, 3000, 11
+MOST_THREADS = 4
 # A shape is listed if a figure is past its limit here, or this many times the median.
 LIMITS, UNUSUAL = {"round trip": 0.03, "stretch": 0.45, "distance": 0.02}, 2.5
 
@@ -51,11 +56,9 @@ def _judged(
 ) -> dict[str, Any]:
     """`cells` has the ruler's vertex for each of the template's."""
     try:
-        scan = read_shape(path), str(path)
-        match, fit = (
-            next(network.match_many(template, [scan], True)),
-            register_shapes(network, template, scan),
-        )
+        pair = network.encode_pair(template, (read_shape(path), str(path)))
+        match = match_encodings(*pair, refine=True)
+        fit = register_encodings(*pair, match=match)
     except GaussJaxError as error:
         log.error("%s", error)
         return {"shape": path.name, "check": "refused"}
@@ -77,11 +80,10 @@ def evaluate_unlabelled(network: Network, run: Run, data: Path, limit: int | Non
         raise GaussJaxError(f"{data}: holds only the template; give other shapes with --data")
     named, (net, numbers) = (template, str(path)), connected(template)
     coarse, _, cells = coarsened(net, RULER_VERTICES)
-    ruler, progress = (
-        Ruler(coarse.shape),
-        tqdm([*others.values()][:limit], leave=False, delay=2, disable=None),
-    )
-    rows = [_judged(network, named, ruler, cells[numbers], file) for file in progress]
+    judge = functools.partial(_judged, network, named, Ruler(coarse.shape), cells[numbers])
+    chosen = [*others.values()][:limit]
+    found = prefetched(judge, chosen, min(usable_cores(), MOST_THREADS))
+    rows = [*tqdm(found, total=len(chosen), leave=False, delay=2, disable=None)]
     if not (judged := [row for row in rows if "check" not in row]):
         raise GaussJaxError(f"{data}: none of its shapes can be matched")
     medians = {key: float(np.median([row[key] for row in judged])) for key in LIMITS}

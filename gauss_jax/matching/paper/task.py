@@ -7,7 +7,6 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from gauss_jax.geometry.points import rms_radius
-from gauss_jax.matching.config import pair_config
 from gauss_jax.matching.evaluation.scoring import Ruler, paper_pairs
 from gauss_jax.matching.paper.batches import SURREAL_SCALE, pair_batches
 from gauss_jax.matching.paper.model import PairTransformer, pair_loss
@@ -60,6 +59,5 @@ def build_task(config: ConfigDict) -> Task:
         data_name=source.name,
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // config.data.points),
         split=source.split,
-        defaults=pair_config(),
         watch=lambda params: {"sigma": params["sigmas"]} if model.sigmas else {},
     )

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from gauss_jax.geometry.coarsening import Net, connected
 from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine
 from gauss_jax.geometry.points import nearest, row_matrix
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import edge_graph, nearest_along
+from gauss_jax.matching.pipeline.relief import Relief
 from gauss_jax.matching.pipeline.samples import Samples
 
 NORMAL_LENGTH = 0.025  # Opposed normals keep touching surfaces twice this far apart.
@@ -32,6 +34,7 @@ class Verdict(NamedTuple):
     doubt: str  # In words, why it may not have been.
     upright: np.ndarray  # The rotation of its rows that shows it best: y up, seen from +z.
     is_partial: bool = False
+    follows_relief: bool = False  # Whether its curvature may correct its places.
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,20 @@ class Encoding:
         """The sample that speaks for each vertex."""
         return _owners(self.samples, self.places.values, self.trust)
 
+    @functools.cached_property
+    def net(self) -> tuple[Net, np.ndarray]:
+        """Of a mesh, in its own units, and the number there of each of its vertices."""
+        return connected(self.samples.shape)
+
+    @functools.cached_property
+    def relief(self) -> Relief:
+        return Relief(self.net[0].scaled(self.samples.scale, self.samples.centre))
+
     def of_samples(self) -> "Encoding":
         """The same, as if the shape had no other points than its samples."""
         shape = Shape(self.samples.original(self.samples.points))
         bare = self.samples._replace(shape=shape, normals=0 * shape.vertices, vertex_normals=None)
-        return replace(self, samples=bare)
+        return replace(self, samples=bare, verdict=self.verdict._replace(follows_relief=False))
 
 
 def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:

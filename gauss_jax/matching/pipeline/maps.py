@@ -5,15 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gauss_jax.geometry.local_affine import LocalAffine
+from gauss_jax.geometry.points import search_tree
 from gauss_jax.matching.pipeline.confidence import pair_confidence, point_confidence
 from gauss_jax.matching.pipeline.copies import find_copy
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.overlap import shared_samples, shared_vertices
 from gauss_jax.matching.pipeline.refinement import PLACE_WEIGHT, deform
+from gauss_jax.matching.pipeline.relief import Slide
 from gauss_jax.matching.pipeline.search import nearest_keys, one_to_one
 from gauss_jax.matching.result import LOW_CONFIDENCE, Match
 
 CAUTION, SAFE_SPREAD = 0.8, 0.08  # A spread beyond the second counts as so much distance.
+LEAST_AGREEMENT = 0.3  # Unrelated reliefs can be slid into a correlation of about this much.
 
 
 class _Vertices(NamedTuple):
@@ -24,23 +27,31 @@ class _Vertices(NamedTuple):
     places: np.ndarray
     has_match: np.ndarray
 
+    def keys(self, is_first: bool) -> np.ndarray:
+        """The first three channels of a place are enough to keep touching parts apart."""
+        both = (self.own, self.moved) if is_first else (self.moved, self.own)
+        return np.column_stack([*both, PLACE_WEIGHT * self.places[:, :3]])
+
 
 def match_encodings(
     a: Encoding, b: Encoding, refine: bool, names: tuple[str, str] = ("A", "B")
 ) -> Match:
     shared = shared_samples(a, b), shared_samples(b, a)
-    first, second = map(_vertices, (a, b), deform(a, b, shared, refine), shared)
+    fields = deform(a, b, shared, refine)
+    first, second = map(_vertices, (a, b), fields, shared)
     risks = tuple(CAUTION * (side.spread - SAFE_SPREAD).clip(0)[side.owners] for side in (a, b))
     if not refine:
         keys = first.places, second.places
     elif copies := _as_copies(first, second):
         (first, second), risks = copies, (0 * risks[0], 0 * risks[1])
         keys = first.moved, second.own
-    else:  # The first three channels of a place are enough to keep touching parts apart.
-        keys = (
-            np.column_stack([first.own, first.moved, PLACE_WEIGHT * first.places[:, :3]]),
-            np.column_stack([second.moved, second.own, PLACE_WEIGHT * second.places[:, :3]]),
-        )
+    else:
+        if a.verdict.follows_relief and b.verdict.follows_relief:
+            first, second = (
+                _slid(a, b, fields[0], first, second),
+                _slid(b, a, fields[1], second, first),
+            )
+        keys = first.keys(True), second.keys(False)
     found = nearest_keys(*keys, risks[1]), nearest_keys(keys[1], keys[0], risks[0])
     (a_misfit, a_to_b), (b_misfit, b_to_a) = one_to_one(keys, risks, found) if refine else found
 
@@ -71,6 +82,33 @@ def _vertices(side: Encoding, moved: LocalAffine, shared: np.ndarray) -> _Vertic
     own = side.samples.standard_vertices()
     fields = moved.at(own, side.owners), side.places.at(own, side.owners)
     return _Vertices(own, *fields, shared_vertices(side, shared, own))
+
+
+def _slid(
+    side: Encoding, other: Encoding, moved: LocalAffine, own: _Vertices, theirs: _Vertices
+) -> _Vertices:
+    """With each vertex taking the match of the point nearby that suits its relief, if any do."""
+    rows, their_rows = (
+        np.unique(each.net[1], return_index=True)[1][each.relief.rows] for each in (side, other)
+    )
+    tree = search_tree(theirs.keys(False)[their_rows])
+
+    def at(points: np.ndarray, nodes: np.ndarray) -> _Vertices:
+        owners = side.owners[rows[nodes]]
+        return _Vertices(
+            points, moved.at(points, owners), side.places.at(points, owners), own.has_match
+        )
+
+    def seen(slide: Slide) -> np.ndarray:
+        return other.relief.heights[tree.query(at(*slide).keys(True), eps=0.5)[1]]
+
+    slide, agreement = side.relief.slide(seen, own.has_match[rows])
+    if agreement < LEAST_AGREEMENT:
+        return own
+    cells = side.relief.cells[side.net[1]]
+    slid = at(own.own + (slide.points - own.own[rows])[cells], slide.nodes[cells])
+    # The other side's places slide too, so each goes half the way.
+    return own._replace(moved=slid.moved, places=(own.places + slid.places) / 2)
 
 
 def _as_copies(first: _Vertices, second: _Vertices) -> tuple[_Vertices, _Vertices] | None:

@@ -30,12 +30,16 @@ class Network(ABC):
         for first, second, name in self.encode_pairs(reference, others):
             yield match_encodings(first, second, refine, (reference[1], name))
 
+    def encode_pair(self, a: NamedShape, b: NamedShape) -> tuple[Encoding, Encoding]:
+        ((first, second, _),) = self.encode_pairs(a, [b])
+        return first, second
+
     def match(self, a: Shape, b: Shape) -> Match:
         return next(self.match_many((a, "A"), [(b, "B")], refine=True))
 
     def maps(self, a: Shape, b: Shape) -> Iterator[np.ndarray]:
         """The refined map from a to b and then, only if it is asked for, the unrefined one."""
-        ((first, second, _),) = self.encode_pairs((a, "A"), [(b, "B")])
+        first, second = self.encode_pair((a, "A"), (b, "B"))
         for refine in (True, False):
             yield match_encodings(first, second, refine).a_to_b
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from gauss_jax.geometry.points import search_tree
@@ -40,6 +39,8 @@ def one_to_one(
     is_small_pair = count == len(keys[1]) <= MOST_ASSIGNED
     if not is_small_pair or np.mean(backward[forward] == np.arange(count)) < LEAST_MUTUAL:
         return found
+    from scipy.optimize import linear_sum_assignment  # Slow to import.
+
     distances = cdist(*keys)
     assigned = linear_sum_assignment(np.log1p(np.square(distances / FAR)))[1]
     gaps, back = distances[np.arange(count), assigned], np.argsort(assigned)

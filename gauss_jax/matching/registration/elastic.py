@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
+from gauss_jax.geometry.calculus import factorised
 from gauss_jax.geometry.coarsening import Net
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.rigid import cofactors, nearest_rotations
@@ -58,9 +58,7 @@ class Elastic:
         self._averaging = neighbour_means(net.graph)
         self._penalty = (self.areas / stride**2).astype(np.float32)
         system = laplacian(np.ones(len(starts))) + sparse.diags_array(self._penalty)
-        self._solver = splu(
-            system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-        )
+        self._solver = factorised(system)
         self._dual = np.zeros((3, count), np.float32)
 
     def smoothed(self, values: np.ndarray, rounds: int) -> np.ndarray:

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from gauss_jax.geometry.coarsening import Net
-from gauss_jax.geometry.surface import nearest_along
 from gauss_jax.matching.registration.elastic import Pulls
 
 LANDMARK_SIGMA = 0.1  # Along the surface, how far a landmark corrects the match.
@@ -23,10 +22,11 @@ class Guide(NamedTuple):
 
     def with_landmarks(self, net: Net, pinned: np.ndarray, pins: np.ndarray) -> "Guide":
         """A landmark takes its surroundings along; alone, its vertex would make a spike."""
-        distances = csgraph.dijkstra(net.graph, False, pinned, min_only=True)
+        distances, _, sources = csgraph.dijkstra(net.graph, False, pinned, True, min_only=True)
         near = np.exp(-0.5 * np.square(distances / LANDMARK_SIGMA))
-        corrections = (pins - self.targets[pinned])[nearest_along(net.graph, pinned)]
-        targets = self.targets + near[:, None] * corrections
+        corrections = np.zeros_like(self.targets)
+        corrections[pinned] = pins - self.targets[pinned]
+        targets = self.targets + near[:, None] * corrections[sources]
         confidence = np.maximum(self.confidence, near**4)
         return Guide(targets, confidence, self.is_shared | (near > 0.9), pinned, pins)
 

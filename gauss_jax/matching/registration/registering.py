@@ -4,12 +4,14 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.closest import closest_on_mesh
-from gauss_jax.geometry.coarsening import Net, connected
+from gauss_jax.geometry.coarsening import Net
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import neighbour_means, vertex_normals
+from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
+from gauss_jax.matching.pipeline.overlap import shared_samples
 from gauss_jax.matching.pipeline.samples import LEAST_POINTS, is_mesh
 from gauss_jax.matching.registration.attraction import closest_alike
 from gauss_jax.matching.registration.fitting import fit
@@ -17,7 +19,7 @@ from gauss_jax.matching.registration.guide import Guide
 from gauss_jax.matching.registration.landmarks import Pairs
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.registration.scan import Scan, draw_scan
-from gauss_jax.matching.result import LOW_CONFIDENCE
+from gauss_jax.matching.result import LOW_CONFIDENCE, Match
 
 MOST_VERTICES = 2_000_000
 NEAR = 0.012  # At standard size, a vertex is seen within this distance of the scan's surface.
@@ -42,9 +44,22 @@ def register_shapes(
 ) -> Fit:
     """`previous` are the fitted vertices of the frame before."""
     check_template(*template)
-    ((a, b, _),) = network.encode_pairs(template, [scan])
-    match, samples = match_encodings(a, b.of_samples(), True, (template[1], scan[1])), b.samples
-    net, numbers = connected(template[0])
+    a, b = network.encode_pair(template, scan)
+    return register_encodings(a, b, (template[1], scan[1]), pairs, previous)
+
+
+def register_encodings(
+    a: Encoding,
+    b: Encoding,
+    names: tuple[str, str] = ("the template", "the scan"),
+    pairs: Pairs | None = None,
+    previous: np.ndarray | None = None,
+    match: Match | None = None,
+) -> Fit:
+    """`match` is theirs, if it is at hand."""
+    enough = b if b.verdict.follows_relief else b.of_samples()
+    match = match or match_encodings(a, enough, True, names)
+    (net, numbers), samples, faces = a.net, b.samples, a.samples.shape.faces
     rows = np.unique(numbers, return_index=True)[1]
     # A doubted map is still the best guide there is.
     confidence = match.confidence_a / max(match.confidence_a.max(), 1e-9)
@@ -54,27 +69,28 @@ def register_shapes(
         guide = Guide(start, np.ones(len(rows)), np.ones(len(rows), bool))
     is_sure = guide.confidence >= guide.confidence.max() / 2
     size = np.median(net.length_ratios(guide.targets, is_sure)) or a.samples.scale
-    net = Net((net.vertices - net.vertices.mean(0)) * size, net.faces, net.graph * size)
+    net = net.scaled(size, net.vertices.mean(0))
     if pairs is not None and len(pairs.vertices):
         guide = guide.with_landmarks(
             net, numbers[pairs.vertices], samples.standard(pairs.positions)
         )
-    wanted = match.has_match_b | (match.has_match_b.sum() < LEAST_POINTS)
+    wanted = shared_samples(b, a) > 0.5
+    wanted |= wanted.sum() < LEAST_POINTS
     positions, surface = fit(net, guide, draw_scan(samples, wanted), start)
 
     seen, distances = _sightings(net, positions, surface)
     gaps = closest_on_mesh(surface.points[:MEASURED_POINTS], Shape(positions, net.faces), 4)[2]
     explained = np.mean(gaps < 2 * NEAR + 3 * surface.noise)
     overall = min(match.confidence, float(np.interp(explained, EXPLAINED, (0, 1))))
-    warnings = match.warnings or (f"only {explained:.0%} of {scan[1]} lies on the fit",)
+    warnings = match.warnings or (f"only {explained:.0%} of {names[1]} lies on the fit",)
     strayed = np.square(positions - guide.targets).sum(1) / STRAYED**2
     sureness = np.where(
         np.isin(rows, rows[guide.pinned]), 1, match.confidence_a[rows] / (1 + strayed)
     )
-    assert template[0].faces is not None
+    assert faces is not None
     return Fit(
         vertices=samples.original(positions)[numbers],
-        faces=template[0].faces,
+        faces=faces,
         seen=seen[numbers],
         vertex_confidence=np.minimum(sureness * seen, overall if overall < LOW_CONFIDENCE else 1)[
             numbers
@@ -82,7 +98,7 @@ def register_shapes(
         distances=np.where(seen, distances / samples.scale, np.nan)[numbers],
         distance=float(gaps.mean() / samples.scale),
         stretch=net.stretch(positions, seen | ~seen.any()),
-        scan=scan[0],
+        scan=samples.shape,
         upright=match.upright_b,
         confidence=overall,
         warnings=warnings if overall < LOW_CONFIDENCE else (),

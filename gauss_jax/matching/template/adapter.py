@@ -23,9 +23,11 @@ def with_adapter(variables: Variables, tuned: Any) -> Variables:
     return {**variables, "adapter_steps": steps, "adapter_units": units}
 
 
-def adapted(variables: Variables) -> Variables | None:
-    if "adapter_steps" not in variables:
-        return None
+def has_adapter(variables: Variables) -> bool:
+    return "adapter_steps" in variables
+
+
+def adapted(variables: Variables) -> Variables:
     parts = (variables[name] for name in ("params", "adapter_steps", "adapter_units"))
     params = jax.tree.map(lambda own, steps, unit: own + np.float32(unit) * steps, *parts)
     return {"params": params}

@@ -12,13 +12,13 @@ from ml_collections import ConfigDict
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.config import template_config
-from gauss_jax.matching.data.collection import GENERATED_BODIES
+from gauss_jax.matching.data.collection import GENERATED_BODIES, RANDOM_POSES
 from gauss_jax.matching.pipeline.encoding import Encoding, Verdict, build_encoding, oriented_points
 from gauss_jax.matching.pipeline.network import NamedShape, Network
-from gauss_jax.matching.pipeline.samples import Samples, draw_samples
+from gauss_jax.matching.pipeline.samples import Samples, draw_samples, is_mesh
 from gauss_jax.matching.result import LOW_CONFIDENCE
 from gauss_jax.matching.template import verdict
-from gauss_jax.matching.template.adapter import adapted
+from gauss_jax.matching.template.adapter import adapted, has_adapter
 from gauss_jax.matching.template.contact import choose_places
 from gauss_jax.matching.template.model import (
     Placement,
@@ -75,9 +75,12 @@ class TemplateNetwork(Network):
         self.config = config = completed(config, template_config())
         self.model = TemplateTransformer(**config.model.to_dict())
         self._stored = variables
+        self._reads_parts = bool(config.data.partial) or has_adapter(variables)
         self.variables = jax.device_put({"params": variables["params"]})
         self._anchors = np.asarray(variables["constants"]["anchors"])
         self._reference: tuple[NamedShape | None, Future[Encoding] | None] = None, None
+        # True correspondences are surer than curvature is, which changes with the pose.
+        self._taught_itself = data_name.startswith(RANDOM_POSES)
         self._subject = (
             "of a human body" if data_name == GENERATED_BODIES else "of the training shapes"
         )
@@ -97,8 +100,9 @@ class TemplateNetwork(Network):
         """Read the shape as a whole one and, if it does not seem to be, as a part."""
         options = draw_samples(shape, 2 * self.config.data.points, name)
         reading = self._glance(self.variables, options)
-        if self._partial is not None and self._coverage(reading) < WHOLE:
-            part = self._glance(self._partial, options)
+        if self._reads_parts and self._coverage(reading) < WHOLE:
+            is_same = self._partial is self.variables
+            part = reading if is_same else self._glance(self._partial, options)
             wider = draw_samples(shape, 2 * self.config.data.points, name, HIDDEN_GAP)
             if not np.array_equal(wider[-1].points, options[-1].points):
                 other = self._glance(self._partial, wider)
@@ -108,11 +112,9 @@ class TemplateNetwork(Network):
         return self._encoding(self._studied(self.variables, reading), as_part=False)
 
     @functools.cached_property
-    def _partial(self) -> Variables | None:
-        """The weights that read partial scans, if there are any."""
-        if self.config.data.partial:
-            return self.variables
-        return jax.device_put(adapted(self._stored))
+    def _partial(self) -> Variables:
+        """The weights that read partial scans."""
+        return self.variables if self.config.data.partial else jax.device_put(adapted(self._stored))
 
     def _glance(self, variables: Variables, options: list[Samples]) -> _Reading:
         readings = (self._look_twice(variables, samples) for samples in options)
@@ -159,10 +161,12 @@ class TemplateNetwork(Network):
         doubts = (
             f"only {recognised:.0%} of it is recognised as part {self._subject}",
             f"it covers only about {covered:.0%} {self._subject}"
-            + ", and this model was trained without data.partial" * (self._partial is None),
+            + ", and this model was trained without data.partial" * (not self._reads_parts),
             f"it lacks the proportions {self._subject}",
         )
         doubt = next((d for d, s in zip(doubts, scores, strict=True) if s < LOW_CONFIDENCE), "")
         turn = verdict.upright(samples.points, places, trust, self._anchors)
-        found = Verdict(min(scores), doubt, turn, as_part)
+        found = Verdict(
+            min(scores), doubt, turn, as_part, self._taught_itself and is_mesh(samples.shape)
+        )
         return build_encoding(samples, places, spread, trust, found)

@@ -1,7 +1,9 @@
 """Training the template network."""
 
+import dataclasses
 import functools
 import logging
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +12,10 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from gauss_jax.bodies.body import load_body, skin
-from gauss_jax.matching.config import template_config
 from gauss_jax.matching.data.collection import NoCorrespondenceError
 from gauss_jax.matching.template.families import Family, open_family
 from gauss_jax.matching.template.model import TemplateTransformer, read_out, template_loss
 from gauss_jax.matching.template.network import TemplateNetwork
-from gauss_jax.matching.template.rigging.family import PosedFamily
 from gauss_jax.matching.template.scanning import Scan, Surface, mesh_surface, simulate_scan
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
@@ -27,45 +27,66 @@ log = logging.getLogger(__name__)
 VALIDATION_SHAPES = 32
 
 
-def _surface(key: Array, example: Batch, places: Array, per_face: int) -> Surface:
-    """Bodies are skinned here, on the device."""
-    if "transforms" not in example:
-        return Surface(**example)
-    body = load_body()
-    with jax.default_matmul_precision("highest"):
-        vertices = skin(body, example["shapes"], example["transforms"])
-    return mesh_surface(key, vertices, jnp.repeat(body.faces, per_face, axis=0), places)
-
-
-def _open(config: ConfigDict) -> Family | PosedFamily:
-    try:
-        return open_family(config)
-    except NoCorrespondenceError as error:
-        log.info("No true correspondence is used. %s.", error)
-        return PosedFamily(config)
-
-
 def build_task(config: ConfigDict) -> Task:
     sizes = "anchors width coarse_width coarse_layers sigmas coarse_sigmas"
     check_numbers(config, model=sizes, data="points steps_per_epoch")
-    model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
-    family, batch_size = _open(config), config.train.batch_size
-    places, anchors = map(jnp.asarray, family.template)
-    posed = family if isinstance(family, PosedFamily) else None
     per_face = 2 if config.data.partial else 1  # A part has fewer faces to give its points.
+    try:
+        family = open_family(config)
+    except NoCorrespondenceError as error:
+        log.info("No true correspondence is used. %s.", error)
+        return _posed_task(config, per_face)
+
+    def surface(variables: Variables, key: Array, example: Batch) -> Surface:
+        """Bodies are skinned here, on the device."""
+        if "transforms" not in example:
+            return Surface(**example)
+        body, places = load_body(), jnp.asarray(family.template.places)
+        with jax.default_matmul_precision("highest"):
+            vertices = skin(body, example["shapes"], example["transforms"])
+        return mesh_surface(key, vertices, jnp.repeat(body.faces, per_face, axis=0), places)
+
+    return _task(config, family, surface)
+
+
+def _posed_task(config: ConfigDict, per_face: int) -> Task:
+    from gauss_jax.matching.template.rigging.family import PosedFamily  # trimesh is slow to import.
+
+    family = PosedFamily(config)
+
+    def surface(variables: Variables, key: Array, example: Batch) -> Surface:
+        return family.surface(key, variables[TRAINING_ONLY], per_face)
+
+    def revise(kept_share: float, variables: Variables) -> Variables:
+        network = TemplateNetwork(config, variables, family.name)
+        return variables | {TRAINING_ONLY: family.revised(network, kept_share)}
+
+    task = _task(config, family, surface)
+    return dataclasses.replace(
+        task,
+        init=lambda key: task.init(key) | {TRAINING_ONLY: family.rests([])},
+        batch=lambda step: family(step),  # Not worth a process, to which it could not be sent.
+        revisions={
+            when: functools.partial(revise, kept) for when, kept in family.revisions.items()
+        },
+        pictures={"template.png": family.picture},
+    )
+
+
+def _task(
+    config: ConfigDict, family: Family, surface: Callable[[Variables, Array, Batch], Surface]
+) -> Task:
+    model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
+    anchors, batch_size = jnp.asarray(family.template.anchors), config.train.batch_size
 
     def init(key: Array) -> Variables:
         few = jnp.zeros((8, 3))
-        variables = {**model.init(key, few, few), "constants": {"anchors": anchors}}
-        return variables | ({TRAINING_ONLY: posed.rests([])} if posed else {})
+        return {**model.init(key, few, few), "constants": {"anchors": anchors}}
 
     def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
         surface_key, scan_key = jax.random.split(key)
-        if posed:
-            surface = posed.surface(surface_key, variables[TRAINING_ONLY], per_face)
-        else:
-            surface = _surface(surface_key, example, places, per_face)
-        scan = simulate_scan(scan_key, surface, config.data.points, config.data.partial)
+        whole = surface(variables, surface_key, example)
+        scan = simulate_scan(scan_key, whole, config.data.points, config.data.partial)
         # Without the barrier XLA recomputes the scan inside each kernel that reads it.
         scan = jax.lax.optimization_barrier(scan)
         return scan, jnp.asarray(model.apply(variables, scan.points, scan.normals))
@@ -91,14 +112,8 @@ def build_task(config: ConfigDict) -> Task:
         errors, is_stray = jax.lax.map(one, (keys, batch))
         return errors.mean(where=~is_stray)
 
-    rows, held_out = np.arange(VALIDATION_SHAPES), {}
-    if isinstance(family, Family):
-        held_out = family.draw(random_stream(0, "validation"), VALIDATION_SHAPES, rows, True)
-
-    def revise(kept_share: float, variables: Variables) -> Variables:
-        assert posed is not None
-        network = TemplateNetwork(config, variables, family.name)
-        return variables | {TRAINING_ONLY: posed.revised(network, kept_share)}
+    rows = np.arange(VALIDATION_SHAPES)
+    held_out = family.draw(random_stream(0, "validation"), VALIDATION_SHAPES, rows, True)
 
     def shares_outputs(pretrained: Variables) -> bool:
         theirs = pretrained["constants"]["anchors"]
@@ -114,11 +129,5 @@ def build_task(config: ConfigDict) -> Task:
         data_name=family.name,
         cpu_micro_batch=2,
         split=family.split,
-        defaults=template_config(),
         shares_outputs=shares_outputs,
-        revisions={
-            when: functools.partial(revise, kept_share)
-            for when, kept_share in (posed.revisions if posed else {}).items()
-        },
-        pictures={"template.png": posed.picture} if posed else {},
     )

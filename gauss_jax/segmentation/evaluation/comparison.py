@@ -17,9 +17,9 @@ from gauss_jax.runtime import usable_cores
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers, given_names
 from gauss_jax.segmentation.evaluation.ground import (
-    ground_error,
+    ground_figures,
+    has_ground_label,
     mean_ground_figures,
-    terrain_error,
 )
 from gauss_jax.segmentation.evaluation.scoring import (
     class_rows,
@@ -134,11 +134,6 @@ def _is_ground_or_not(true: np.ndarray) -> bool:
     return not np.isin(true, (*asprs.VEGETATION, asprs.BUILDING)).any()
 
 
-def _has_ground_label(true: np.ndarray) -> np.ndarray:
-    """Where only the ground is labelled, as in the ISPRS samples, the rest is not ground."""
-    return (true != UNLABELLED) | np.isin(true, (UNLABELLED, *asprs.ANY_GROUND, *asprs.NOISE)).all()
-
-
 def _compare(
     name: str, predicted: np.ndarray, true: np.ndarray, xyz: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
@@ -151,20 +146,16 @@ def _compare(
         class_numbers(true, codes), class_numbers(predicted, codes), len(codes)
     )
     row: dict[str, Any] = {"file": name, **headline_figures(confusion, codes.tolist(), True)}
-    is_scored = _has_ground_label(true)
-    is_true, is_predicted = (np.isin(s[is_scored], asprs.ANY_GROUND) for s in (true, predicted))
-    if is_true.any():
-        row["ground error"] = ground_error(is_true, is_predicted)
-        if xyz is not None:
-            parts = np.array_split(xyz[is_scored], 1 + len(xyz) // CHUNK_ROWS)
-            row["terrain error"] = terrain_error(lambda: parts, is_true, is_predicted)
-    return codes, confusion, row
+    parts = [] if xyz is None else np.array_split(xyz, 1 + len(xyz) // CHUNK_ROWS)
+    return (
+        codes,
+        confusion,
+        row | ground_figures(true, predicted, (lambda: parts) if parts else None),
+    )
 
 
 def _draw(name: str, predicted: np.ndarray, true: np.ndarray, xyz: np.ndarray) -> Any:
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(_has_ground_label(true)))[
-        :MOST_DRAWN
-    ]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(has_ground_label(true)))[:MOST_DRAWN]
     is_true, is_predicted = (np.isin(side[rows], asprs.ANY_GROUND) for side in (true, predicted))
     differs = (predicted != true)[rows] & (true[rows] != UNLABELLED) & (not _is_ground_or_not(true))
     kinds = {

@@ -1,11 +1,12 @@
 """Scores of the ground alone. Water counts as ground; bridges do not."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gauss_jax.io.cloud import chosen_rows
+from gauss_jax.io.cloud import UNLABELLED, chosen_rows
+from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.tiling.ground import Ground, cell_keys
 
 CELL, TOLERANCE = 1.0, 0.5  # Metres.
@@ -32,6 +33,31 @@ def terrain_error(
         for mask in (is_true, is_predicted)
     )
     return float(np.mean(np.abs(true - predicted) > TOLERANCE))
+
+
+def has_ground_label(true: np.ndarray) -> np.ndarray:
+    """Where only the ground is labelled, as in the ISPRS samples, the rest is not ground."""
+    return (true != UNLABELLED) | np.isin(true, (UNLABELLED, *asprs.ANY_GROUND, *asprs.NOISE)).all()
+
+
+def ground_figures(
+    true: np.ndarray,
+    predicted: np.ndarray,
+    chunks: Callable[[], Iterable[np.ndarray]] | None,
+    unsure: Sequence[int] = (),
+) -> dict[str, float]:
+    """Points with an `unsure` label may be ground or not. The terrain error needs `chunks`."""
+    is_known = has_ground_label(true)
+    is_true, is_predicted = (np.isin(s[is_known], asprs.ANY_GROUND) for s in (true, predicted))
+    if not is_true.any():
+        return {}
+    is_sure = ~np.isin(true[is_known], unsure)
+    figures = {"ground error": ground_error(is_true[is_sure], is_predicted[is_sure])}
+    if chunks:
+        figures["terrain error"] = terrain_error(
+            lambda: chosen_rows(chunks(), is_known), is_true, is_predicted
+        )
+    return figures
 
 
 def mean_ground_figures(rows: list[dict[str, Any]]) -> dict[str, float]:

@@ -18,9 +18,8 @@ from gauss_jax.segmentation.data.benchmarks import READERS
 from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes, open_data
 from gauss_jax.segmentation.data.sources import Cloud, labelled_files, training_folder
 from gauss_jax.segmentation.evaluation.ground import (
-    ground_error,
+    ground_figures,
     mean_ground_figures,
-    terrain_error,
 )
 from gauss_jax.segmentation.evaluation.scoring import (
     class_rows,
@@ -78,21 +77,11 @@ def _predict(model: Segmenter, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(true or [np.zeros(0, np.int32)]), predicted
 
 
-def ground_figures(
+def _ground_figures(
     cloud: Cloud, true: np.ndarray, predicted: np.ndarray, data: ConfigDict
 ) -> dict[str, float]:
-    """Unlabelled points count as not ground, since the ISPRS samples label nothing else."""
-    is_true, is_predicted = np.isin(true, asprs.ANY_GROUND), np.isin(predicted, asprs.ANY_GROUND)
-    if not is_true.any():
-        return {}
     unsure = [label for label, codes in class_sets(data).items() if {*codes} & {*asprs.ANY_GROUND}]
-    is_scored = ~np.isin(true, unsure)
-    return {
-        "ground error": ground_error(is_true[is_scored], is_predicted[is_scored]),
-        "terrain error": terrain_error(
-            lambda: (p.xyz for p in cloud.read()), is_true, is_predicted
-        ),
-    }
+    return ground_figures(true, predicted, lambda: (p.xyz for p in cloud.read()), unsure)
 
 
 def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -129,7 +118,7 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
         confusion = _confusion(true, predicted, model.codes)
         clouds.append({"cloud": cloud.name, **headline_figures(confusion, list(names), is_asprs)})
         if is_asprs:
-            clouds[-1] |= ground_figures(cloud, true, predicted, model.config.data)
+            clouds[-1] |= _ground_figures(cloud, true, predicted, model.config.data)
         by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
         total += confusion
     if not total.any() and not submitted:
@@ -145,7 +134,7 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
     units = sorted({file_units(file).origin for file in files}) or [
         "metres, as the data set defines"
     ]
-    text[0] += f"\nUnits: {'; '.join(units).replace('; see --units', '')}."
+    text[0] += f"\nUnits: {'; '.join(units)}."
     if clouds:
         shown = clouds if len(clouds) <= MOST_CLOUD_ROWS else []
         text += [table([*shown, {"cloud": "all", **headline}]), table(classes)]

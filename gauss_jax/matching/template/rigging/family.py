@@ -17,14 +17,15 @@ from ml_collections import ConfigDict
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.spectral import eigenbasis
 from gauss_jax.io.shapes import read_shape
-from gauss_jax.matching.data.collection import loose_files
-from gauss_jax.matching.pipeline.network import Network
+from gauss_jax.matching.data.collection import RANDOM_POSES, loose_files
+from gauss_jax.matching.pipeline.relief import NODES
 from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
 from gauss_jax.matching.registration.registering import check_template
+from gauss_jax.matching.template.families import Family
+from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.matching.template.places import build_template
-from gauss_jax.matching.template.rigging.fits import Attempt, best_fit
+from gauss_jax.matching.template.rigging.fits import Attempt, Fitter
 from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
@@ -51,17 +52,17 @@ DRAWN_POSES = 6
 Rests = dict[str, np.ndarray]  # "vertices", "chances" and "vigour", with a row for each.
 
 
-class PosedFamily:
+class PosedFamily(Family):
     def __init__(self, config: ConfigDict) -> None:
-        files = loose_files(Path(config.data.path))
-        count, self._size = len(files), config.train.batch_size
+        super().__init__(config)
+        count = len(files := loose_files(Path(config.data.path)))
         chosen = [files[k] for k in np.unique(np.linspace(0, count - 1, MOST_SHAPES).astype(int))]
         file = _template_file(config, files, chosen)
         check_template(mesh := read_shape(file), str(file))
         self._others = [path for path in chosen if not path.samefile(file)]
         for path in self._others:  # To refuse a bad file now, and not minutes into the run.
             draw_samples(read_shape(path), config.data.points, path)
-        net = even_net(mesh)
+        net, self._detailed = even_net(mesh), even_net(mesh, NODES).shape
         self._net = net = net._replace(
             faces=net.faces[spatial_order(net.vertices[net.faces].mean(1))]
         )
@@ -69,7 +70,7 @@ class PosedFamily:
         self.template = build_template(net.shape, config.model.anchors, net.graph)
         self.split = Split([(p.name, files_digest([p])) for p in (file, *self._others)], [])
         others = f", and {len(self._others)} shapes not in correspondence with it"
-        self.name = f"random poses of the template {file.name}{others * bool(self._others)}"
+        self.name = f"{RANDOM_POSES} of the template {file.name}{others * bool(self._others)}"
         self.revisions = REVISIONS if self._others else {}
         self._own = [net.vertices]
         if self._symmetry is None:
@@ -87,8 +88,8 @@ class PosedFamily:
                     "%s is lopsided, so it is also shown mirrored and straightened.", file.name
                 )
 
-    def __call__(self, step: int) -> Batch:
-        return {"unused": np.zeros(self._size, np.int32)}  # An example's key decides all of it.
+    def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
+        return {"unused": np.zeros(len(rows), np.int32)}  # An example's key decides all of it.
 
     def rests(self, fits: list[np.ndarray]) -> Rests:
         if self._symmetry is not None:
@@ -104,12 +105,13 @@ class PosedFamily:
         vigour = np.where(np.arange(rows) < own, 1, FITTED_VIGOUR).astype(np.float32)
         return {"vertices": vertices, "chances": chances, "vigour": vigour}
 
-    def revised(self, network: Network, kept_share: float) -> Rests:
+    def revised(self, network: TemplateNetwork, kept_share: float) -> Rests:
         """With the least distorted fits of the template onto the other shapes."""
-        basis = eigenbasis(self._net)
+        fitter = Fitter(network, self._net, self._detailed)
 
         def attempt(path: Path) -> Attempt:
-            return best_fit(network, self._net, basis, read_shape(path), str(path))
+            other = read_shape(path)
+            return fitter(even_net(other, NODES).shape if is_mesh(other) else other, str(path))
 
         attempts = [*prefetched(attempt, self._others, min(usable_cores(), 8))]
         faults = [fault for fault, _ in attempts]
@@ -136,7 +138,7 @@ class PosedFamily:
         poses = np.asarray(jax.jit(jax.vmap(lambda key: self.pose(key, rests)))(keys))
         views = dict(zip(("template", "mirrored", "straightened"), self._own, strict=False))
         views |= {f"training pose {number}": pose for number, pose in enumerate(poses, 1)}
-        parents, skinning, joints, middles, _ = self._skeleton
+        parents, skinning, joints, middles, *_ = self._skeleton
         joints, middles = joints @ self._net.vertices, middles @ self._net.vertices
         bones = np.concatenate(
             [np.stack([joints, ends], 1) for ends in (middles, middles[parents])]

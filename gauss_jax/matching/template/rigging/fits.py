@@ -6,21 +6,19 @@ import numpy as np
 
 from gauss_jax.geometry.closest import closest_on_mesh
 from gauss_jax.geometry.coarsening import Net
-from gauss_jax.geometry.points import rms_radius
+from gauss_jax.geometry.points import nearest, rms_radius
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.spectral import Basis, eigenbasis, zoom_out
 from gauss_jax.geometry.surface import face_areas, vertex_normals
-from gauss_jax.matching.pipeline.network import Network
+from gauss_jax.matching.pipeline.encoding import oriented_points
+from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.samples import RADIUS, Samples, is_mesh
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.guide import Guide
-from gauss_jax.matching.registration.registering import register_shapes
+from gauss_jax.matching.registration.registering import register_encodings
 from gauss_jax.matching.registration.scan import draw_scan
-from gauss_jax.matching.template.rigging.mesh import even_net
+from gauss_jax.matching.template.network import TemplateNetwork
 
 SCAN_POINTS = 12_000
-# ZoomOut evens out stretch even where it is real, as between species, so it must gain clearly.
-CLEARLY_BETTER = 0.87
 GAP_WEIGHT = 20  # At standard size, a mean gap of 0.01 is as bad as a stretch of 0.2.
 
 
@@ -39,23 +37,29 @@ def fitted(
     scan = draw_scan(samples, np.ones(len(normals), bool), SCAN_POINTS)
     size = np.sqrt(face_areas(mesh.vertices, mesh.faces).sum() / face_areas(*net[:2]).sum())
     guide = Guide(targets, confidence * np.ones(len(targets)), np.ones(len(targets), bool))
-    return fit(Net(size * net.vertices, net.faces, size * net.graph), guide, scan, None)[0]
+    return fit(net.scaled(size), guide, scan, None)[0]
 
 
-def best_fit(network: Network, net: Net, basis: Basis, other: Shape, name: str) -> Attempt:
-    """At standard size. On a mesh, a spectral refinement is tried too."""
-    if not is_mesh(other):
-        found = register_shapes(network, (net.shape, "the template"), (other, name))
-        scale = RADIUS / rms_radius(found.vertices)
-        vertices = scale * (found.vertices - found.vertices.mean(0))
-        return Attempt(found.stretch + GAP_WEIGHT * scale * found.distance, vertices)
-    mesh = even_net(other)
-    match = network.match(net.shape, mesh.shape)
-    refined = mesh.vertices[zoom_out(basis, eigenbasis(mesh), match.a_to_b)]
-    attempts = []
-    for targets, confidence in ((match.a_on_b, match.confidence_a), (refined, 1.0)):
-        vertices = fitted(net, mesh.shape, targets, confidence / np.max(confidence + 1e-9))
-        gaps = closest_on_mesh(mesh.vertices, Shape(vertices, net.faces), 4)[2]
-        attempts.append(Attempt(net.stretch(vertices) + GAP_WEIGHT * gaps.mean(), vertices))
-    plain, spectral = attempts
-    return spectral if spectral.fault < CLEARLY_BETTER * plain.fault else plain
+class Fitter:
+    """Fits a net with one network. `detailed` is the same shape with enough vertices for relief."""
+
+    def __init__(self, network: TemplateNetwork, net: Net, detailed: Shape) -> None:
+        self._network, self._net, self._template = network, net, network.encode(detailed)
+        assert detailed.faces is not None
+        meshes = (net.vertices, net.faces), (detailed.vertices, detailed.faces)
+        oriented = (oriented_points(v, vertex_normals(v, f)) for v, f in meshes)
+        self._rows = nearest(*oriented)
+
+    def __call__(self, other: Shape, name: str) -> Attempt:
+        """At standard size, which a mesh must have already."""
+        net, encoding = self._net, self._network.encode(other, name)
+        if not is_mesh(other):
+            found = register_encodings(self._template, encoding)
+            scale = RADIUS / rms_radius(vertices := found.vertices[self._rows])
+            vertices = scale * (vertices - vertices.mean(0))
+            return Attempt(found.stretch + GAP_WEIGHT * scale * found.distance, vertices)
+        match = match_encodings(self._template, encoding, refine=True)
+        confidence = match.confidence_a[self._rows] / (match.confidence_a.max() + 1e-9)
+        vertices = fitted(net, other, match.a_on_b[self._rows], confidence)
+        gaps = closest_on_mesh(other.vertices, Shape(vertices, net.faces), 4)[2]
+        return Attempt(net.stretch(vertices) + GAP_WEIGHT * gaps.mean(), vertices)

@@ -29,9 +29,9 @@ def even_net(mesh: Shape, count: int = VERTICES) -> Net:
         net = connected(Shape(*trimesh.remesh.subdivide(net.vertices, net.faces)[:2]))[0]
     net = coarsened(net, count, EVENNESS)[0]
     weights = vertex_areas(net.vertices, net.faces)
-    centred = net.vertices - np.average(net.vertices, 0, weights)
-    scale = RADIUS / np.sqrt(np.average(np.square(centred).sum(1), weights=weights))
-    return Net(scale * centred, net.faces, scale * net.graph)
+    centre = np.average(net.vertices, 0, weights)
+    squares = np.square(net.vertices - centre).sum(1)
+    return net.scaled(RADIUS / np.sqrt(np.average(squares, weights=weights)), centre)
 
 
 def choose_template(meshes: list[Shape]) -> int:

@@ -32,11 +32,12 @@ def random_pose(
     # Most joints turn a little and a few a lot; and a limb may curl one way all along.
     vectors = dice.normal(count, 3) * jnp.exp(0.4 * dice.normal(count, 1)) * dice.uniform(0.25, 1.3)
     vectors += dice.sometimes(0.5, 0, CURL) * (lineage @ dice.normal(count, 3))
-    vectors *= skeleton.turns[:, None] * vigour
+    vectors *= (skeleton.turns * skeleton.suppleness)[:, None] * vigour
     vectors -= (1 - TWIST) * (along * vectors[:, None]).sum(-1)
     turns = rotation_about(normalised(vectors), jnp.linalg.norm(vectors, axis=1))
     variety = vigour * dice.uniform(0.2, 1.3)
-    sizes = variety * (lineage @ dice.normal(count, 2)) * jnp.array([LENGTH_STEP, GIRTH_STEP])
+    steps = np.column_stack([np.full(count, LENGTH_STEP), GIRTH_STEP * skeleton.suppleness])
+    sizes = variety * (lineage @ (dice.normal(count, 2) * steps))
     lengths, girths = jnp.exp(sizes + jnp.array([0, GIRTH]) * variety * dice.normal()).T[
         ..., None, None
     ]

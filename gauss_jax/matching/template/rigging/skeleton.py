@@ -13,6 +13,7 @@ LEAST_VERTICES = 8  # A smaller piece is a bump, and joins its parent.
 BLENDING_ROUNDS = 5
 # A joint's usual turn, in radians, at these radii: thin parts bend more.
 RADII, TURNS = (0.05, 0.16), (0.33, 0.12)
+CREASE = 0.25  # A band would crease if such a turn shortened its inside by a larger share.
 
 
 class Skeleton(NamedTuple):
@@ -23,6 +24,7 @@ class Skeleton(NamedTuple):
     joints: np.ndarray  # (bones, vertices): times the vertices, where each bone meets its parent,
     middles: np.ndarray  # and likewise its middle.
     turns: np.ndarray
+    suppleness: np.ndarray  # Below 1 for a bone so stout that it must change less, or crease.
 
 
 def build_skeleton(net: Net) -> Skeleton:
@@ -45,11 +47,12 @@ def build_skeleton(net: Net) -> Skeleton:
     rings[0] = members[:, 0]
     joints, middles = (array / array.sum(1, keepdims=True) for array in (rings, members.T))
     offsets = np.linalg.norm(net.vertices - (joints @ net.vertices)[:, None], axis=-1)
-    turns = np.interp((joints * offsets).sum(1), RADII, TURNS)
+    turns = np.interp(radii := (joints * offsets).sum(1), RADII, TURNS)
+    suppleness = np.minimum(CREASE * distances.max() / BANDS / (radii * turns + 1e-9), 1) ** 2
     averaging = neighbour_means(net.graph)
     for _ in range(BLENDING_ROUNDS):
         members = averaging @ members
-    arrays = (array.astype(np.float32) for array in (members, joints, middles, turns))
+    arrays = (array.astype(np.float32) for array in (members, joints, middles, turns, suppleness))
     return Skeleton(np.array(parents), *arrays)
 
 

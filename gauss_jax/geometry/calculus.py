@@ -1,0 +1,65 @@
+"""Gradients, blurring and curvature on a net."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import SuperLU, splu
+
+from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.points import dot, row_matrix, unit
+from gauss_jax.geometry.surface import area_vectors, vertex_areas, vertex_normals
+
+LEAST_WEIGHT = 0.02  # Of any edge, so that links between pieces count and slivers do no harm.
+SLIVER = 0.01  # Of the mean area, added to each.
+
+
+def factorised(matrix: sparse.sparray) -> SuperLU:
+    """Of a symmetric, positive definite matrix."""
+    options = {"SymmetricMode": True}
+    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+
+
+class Calculus:
+    """Values are (vertices, channels)."""
+
+    def __init__(self, net: Net) -> None:
+        vertices, faces, count = net.vertices, net.faces, len(net.vertices)
+        self.vertices, self.normals = vertices, vertex_normals(vertices, faces)
+        areas = vertex_areas(vertices, faces)
+        self.areas = areas + SLIVER * areas.mean()
+
+        corners, facing = vertices[faces], area_vectors(vertices, faces)
+        after, before = (np.roll(corners, shift, axis=1) - corners for shift in (-1, 1))
+        cotangents = dot(after, before) / (2 * np.linalg.norm(facing, axis=1)[:, None] + 1e-12)
+        ends = tuple(np.roll(faces, shift, axis=1).ravel() for shift in (-1, 1))
+        weights = sparse.csr_array((cotangents.clip(-1, 10).ravel() / 2, ends), (count, count))
+        weights = (weights + weights.T).maximum(LEAST_WEIGHT * (net.graph + net.graph.T > 0))
+        self.laplacian = sparse.diags_array(weights.sum(1)) - weights
+
+        # Each corner's slope times its face's area, shared among the face's vertices.
+        slopes = np.cross(unit(facing)[:, None], before - after) / 2
+        sharing = row_matrix(faces, 1 / (3 * self.areas[faces]), count).T
+        self._gradient = sparse.vstack(
+            [sharing @ row_matrix(faces, slopes[..., axis], count) for axis in range(3)], "csr"
+        )
+        self._blurs: dict[float, SuperLU] = {}
+
+    def gradient(self, values: np.ndarray) -> np.ndarray:
+        """(vertices, 3, channels)."""
+        return (self._gradient @ values).reshape(3, *values.shape).swapaxes(0, 1)
+
+    def roughness(self, radius: float) -> sparse.sparray:
+        """The matrix of ∫ f² + radius² |∇f|²."""
+        return sparse.diags_array(self.areas) + radius**2 * self.laplacian
+
+    def blurred(self, values: np.ndarray, radius: float) -> np.ndarray:
+        if radius not in self._blurs:
+            self._blurs[radius] = factorised(self.roughness(radius))
+        return self._blurs[radius].solve(self.areas[:, None] * values)
+
+    def curvatures(self, radius: float) -> np.ndarray:
+        """The larger and the smaller principal curvature, where convex is positive."""
+        turning = self.blurred(self.gradient(self.normals).reshape(-1, 9), radius).reshape(-1, 3, 3)
+        total = np.einsum("naa->n", turning)
+        squares = np.square(turning + turning.swapaxes(1, 2)).sum((1, 2)) / 4
+        difference = np.sqrt(np.maximum(2 * squares - total**2, 0))
+        return np.column_stack([total + difference, total - difference]) / 2

@@ -1,0 +1,80 @@
+"""Calculus on meshes, and the slide that lines up their ridges and hollows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import trimesh
+
+import gauss_jax
+from gauss_jax.geometry.calculus import Calculus
+from gauss_jax.geometry.coarsening import connected
+from gauss_jax.geometry.points import nearest, unit
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.matching.pipeline.encoding import Verdict, build_encoding
+from gauss_jax.matching.pipeline.maps import match_encodings
+from gauss_jax.matching.pipeline.samples import draw_samples
+from tests.scans import A
+
+BALL = trimesh.creation.icosphere(4, 0.5)
+
+
+def test_curvatures_are_those_of_a_torus():
+    torus = trimesh.creation.torus(1, 0.25, 120, 40)
+    points = np.array(torus.vertices)
+    found = Calculus(connected(Shape(points, torus.faces))[0]).curvatures(0.001)
+    from_axis = np.hypot(points[:, 0], points[:, 1])
+    np.testing.assert_allclose(found[:, 0], 4, rtol=0.02)
+    np.testing.assert_allclose(found[:, 1], 4 * (from_axis - 1) / from_axis, atol=0.05)
+
+
+def test_height_on_a_sphere_has_its_known_gradient_and_decay():
+    surface = Calculus(connected(Shape(BALL.vertices, BALL.faces))[0])
+    height, normals = surface.vertices[:, 2:], unit(surface.vertices)
+    expected = (0, 0, 1) - normals * normals[:, 2:]
+    np.testing.assert_allclose(surface.gradient(height)[..., 0], expected, atol=0.025)
+    # It is an eigenfunction, with the value 2 / radius².
+    np.testing.assert_allclose(surface.blurred(height, 0.2), height / (1 + 8 * 0.2**2), atol=0.003)
+
+
+def bumpy(seed, stretch, misplaced):
+    """A ball with bumps, whose places are off by about `misplaced`; and its true directions."""
+    directions = unit(BALL.vertices @ trimesh.transformations.euler_matrix(stretch, 0, 0)[:3, :3])
+    peaks = unit(np.random.default_rng(seed).normal(size=(60, 3)))
+    radii = 0.5 + 0.03 * np.exp(60 * (directions @ peaks.T - 1)).sum(1, keepdims=True)
+    shape = Shape(radii * directions * (1, 1, stretch), BALL.faces)
+    samples = draw_samples(shape, 1000, "ball")[0]
+    own = unit(samples.original(samples.points) / (1, 1, stretch))
+    places = 0.5 * unit(own + 2 * misplaced * np.sin(2 * own[:, [1, 2, 0]]))
+    ones, verdict = np.ones(len(own)), Verdict(1, "", np.eye(3), follows_relief=True)
+    return build_encoding(samples, places, 0.03 * ones, ones, verdict), directions
+
+
+def plain(encoding):
+    return replace(encoding, verdict=encoding.verdict._replace(follows_relief=False))
+
+
+@pytest.fixture(scope="module")
+def first():
+    return bumpy(0, 1, 0)
+
+
+def test_relief_corrects_places_that_are_off(first):
+    (a, own), (b, theirs) = first, bumpy(0, 1.2, 0.04)
+    slid, unslid = (match_encodings(a, side, True) for side in (b, plain(b)))
+
+    def miss(found, source, target):
+        return np.linalg.norm(target[found] - target[nearest(source, target)], axis=1).mean()
+
+    assert miss(slid.a_to_b, own, theirs) < miss(unslid.a_to_b, own, theirs) / 2
+    assert miss(slid.b_to_a, theirs, own) < miss(unslid.b_to_a, theirs, own) / 2
+
+
+def test_unrelated_relief_changes_nothing(first):
+    a, b = first[0], bumpy(1, 1.2, 0)[0]
+    slid, unslid = (match_encodings(a, side, True) for side in (b, plain(b)))
+    np.testing.assert_array_equal(slid.a_to_b, unslid.a_to_b)
+
+
+def test_a_model_of_true_correspondences_ignores_relief():
+    assert not gauss_jax.load("human").encode(A).verdict.follows_relief
