@@ -12,8 +12,8 @@ from gauss_jax.matching.config import template_config
 
 def get_config() -> ConfigDict:
     config = template_config()
-    config.data.update(source="folder", points=512, steps_per_epoch=300)
+    config.data.update(source="folder", points=512, steps_per_epoch=420)
     # Every weight carries over but those of the output layer, which is new, as the template is.
-    config.train.update(steps=900, batch_size=8, precision="bfloat16", init_from="human")
-    config.train.checkpoint_every = 150
+    config.train.update(steps=840, batch_size=6, init_from="human", checkpoint_every=140)
+    config.optimizer.update(name="quick_muon", learning_rate=2.7e-3, warmup_steps=30)
     return config

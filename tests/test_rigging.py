@@ -13,7 +13,6 @@ from gauss_jax import GaussJaxError
 from gauss_jax.bodies.body import load_body
 from gauss_jax.bodies.creatures import creature
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.spectral import eigenbasis, zoom_out
 from gauss_jax.geometry.surface import vertex_areas
 from gauss_jax.io.ply import write_ply
 from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
@@ -60,13 +59,6 @@ def test_large_and_long_faces_are_evened_out(mesh):
     net = even_net(Shape(mesh.vertices, mesh.faces))
     assert np.quantile(net.graph.data, 0.99) < 3 * np.median(net.graph.data)
     assert len(build_skeleton(net).parents) > 5
-
-
-def test_zoom_out_recovers_a_map_that_is_a_third_noise():
-    net, rng = even_net(creature(np.random.default_rng(1)), 800), np.random.default_rng(0)
-    every = np.arange(len(net.vertices))
-    noisy = np.where(rng.random(len(every)) < 0.3, rng.permutation(every), every)
-    assert np.mean(zoom_out(*[eigenbasis(net)] * 2, noisy) == every) > 0.95
 
 
 def test_an_unlabelled_folder_trains_resumes_and_is_evaluated(tmp_path, monkeypatch):

@@ -12,6 +12,13 @@ from gauss_jax.training.task import Task, total_steps
 
 FINAL_RATE = 0.01  # Of the peak, at the end of a linear schedule.
 MUON_MIN_WIDTH = 32
+# Three Newton-Schulz steps in place of five. Each quintic is the minimax fit to 1 on what the last
+# one left, so that together they take singular values from 0.01 to 1 into 0.7 to 1.3.
+QUICK_MUON: dict[str, Any] = {
+    "ns_coeffs": ((7.857, -21.63, 15.482), (3.575, -2.555, 0.492), (2.668, -1.915, 0.426)),
+    "ns_steps": 3,
+    "preconditioning": "schatten",
+}
 
 
 def schedule(config: ConfigDict, task: Task) -> optax.Schedule:
@@ -31,7 +38,7 @@ def schedule(config: ConfigDict, task: Task) -> optax.Schedule:
 
 def build_optimizer(config: ConfigDict, task: Task) -> optax.GradientTransformation:
     settings = config.optimizer
-    choose("optimizer.name", settings.name, ("adam", "muon"))
+    choose("optimizer.name", settings.name, ("adam", "muon", "quick_muon"))
     rate = schedule(config, task)
     if settings.name == "adam":
         optimizer = optax.adamw(rate, weight_decay=settings.weight_decay)
@@ -43,6 +50,7 @@ def build_optimizer(config: ConfigDict, task: Task) -> optax.GradientTransformat
             adam_b2=0.99,
             consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
             muon_weight_dimension_numbers=lambda params: jax.tree.map_with_path(_axes, params),
+            **(QUICK_MUON if settings.name == "quick_muon" else {}),
         )
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), muon)
 

@@ -127,7 +127,7 @@ def _task(
         examples=batch_size,
         steps_per_epoch=config.data.steps_per_epoch,
         data_name=family.name,
-        cpu_micro_batch=2,
+        cpu_micro_batch=2 if config.data.points > 512 else 3,
         split=family.split,
         shares_outputs=shares_outputs,
     )
