@@ -1,5 +1,7 @@
 """Each network learns, and the paper-size STPC network takes the steps that its paper describes."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -122,3 +124,17 @@ def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     np.testing.assert_allclose(
         rates, np.outer(0.95 ** (np.arange(6) // 2), (1e-4, 0.01)), rtol=1e-3
     )
+
+
+def test_quick_muon_keeps_directions_and_evens_out_their_sizes():
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(rows, 32)))[0] for rows in (96, 32))
+    gradient = {"layer": {"kernel": (left * np.geomspace(1, 0.02, 32) @ right.T).astype("f4")}}
+    settings = "optimizer.name=quick_muon", "optimizer.warmup_steps=0"
+    config = tiny_config("template", *settings)
+    optimizer = build_optimizer(config, SimpleNamespace(steps_per_epoch=1, rate_factors={}))
+    params = jax.tree.map(np.zeros_like, gradient)
+    update = optimizer.update(gradient, optimizer.init(params), params)[0]["layer"]["kernel"]
+    sizes = left.T @ update @ right / (-config.optimizer.learning_rate * 0.2 * 96**0.5)
+    np.testing.assert_allclose(sizes, np.eye(32), atol=0.31)
+    np.testing.assert_allclose(sizes, np.diag(np.diag(sizes)), atol=1e-3)

@@ -1,5 +1,6 @@
 """From two encodings to the maps between all the vertices of their shapes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -47,10 +48,9 @@ def match_encodings(
         keys = first.moved, second.own
     else:
         if a.verdict.follows_relief and b.verdict.follows_relief:
-            first, second = (
-                _slid(a, b, fields[0], first, second),
-                _slid(b, a, fields[1], second, first),
-            )
+            sides = (a, b), (b, a), fields, (first, second), (second, first)
+            with ThreadPoolExecutor(2) as pool:  # Its searches and solves leave Python free.
+                first, second = pool.map(_slid, *sides)
         keys = first.keys(True), second.keys(False)
     found = nearest_keys(*keys, risks[1]), nearest_keys(keys[1], keys[0], risks[0])
     (a_misfit, a_to_b), (b_misfit, b_to_a) = one_to_one(keys, risks, found) if refine else found
