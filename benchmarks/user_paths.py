@@ -75,7 +75,7 @@ def kinds(folder: Path) -> Iterator[Row]:
         (data,), _ = in_fresh_process(MODULE, "made", "write_creatures", str(folder), count)
         run, settings = f"{data}_run", (f"--config.data.path={data}", "--config.train.steps=1")
         measured = command("train", "--config=custom", "--workdir", run, *settings)
-        yield f"train custom, {count} meshes, one step", *measured, "with one of the four revisions"
+        yield f"train custom, {count} meshes, one step", *measured, "with one of the five revisions"
         if count > 1:
             yield f"evaluate, {count} meshes", *command("evaluate", "--workdir", run), ""
 

@@ -14,6 +14,6 @@ def get_config() -> ConfigDict:
     config = template_config()
     config.data.update(source="folder", points=512, steps_per_epoch=420)
     # Every weight carries over but those of the output layer, which is new, as the template is.
-    config.train.update(steps=840, batch_size=6, init_from="human", checkpoint_every=140)
+    config.train.update(steps=840, batch_size=6, init_from="human", checkpoint_every=210)
     config.optimizer.update(name="quick_muon", learning_rate=2.7e-3, warmup_steps=30)
     return config

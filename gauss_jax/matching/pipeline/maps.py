@@ -35,8 +35,13 @@ class _Vertices(NamedTuple):
 
 
 def match_encodings(
-    a: Encoding, b: Encoding, refine: bool, names: tuple[str, str] = ("A", "B")
+    a: Encoding,
+    b: Encoding,
+    refine: bool,
+    names: tuple[str, str] = ("A", "B"),
+    one_way: bool = False,
 ) -> Match:
+    """`one_way` saves time where only `a_on_b` matters: B's vertices do not follow the relief."""
     shared = shared_samples(a, b), shared_samples(b, a)
     fields = deform(a, b, shared, refine)
     first, second = map(_vertices, (a, b), fields, shared)
@@ -48,9 +53,10 @@ def match_encodings(
         keys = first.moved, second.own
     else:
         if a.verdict.follows_relief and b.verdict.follows_relief:
-            sides = (a, b), (b, a), fields, (first, second), (second, first)
-            with ThreadPoolExecutor(2) as pool:  # Its searches and solves leave Python free.
-                first, second = pool.map(_slid, *sides)
+            with ThreadPoolExecutor(1) as pool:  # Its searches and solves leave Python free.
+                back = None if one_way else pool.submit(_slid, b, a, fields[1], second, first)
+                first = _slid(a, b, fields[0], first, second)
+                second = back.result() if back else second
         keys = first.keys(True), second.keys(False)
     found = nearest_keys(*keys, risks[1]), nearest_keys(keys[1], keys[0], risks[0])
     (a_misfit, a_to_b), (b_misfit, b_to_a) = one_to_one(keys, risks, found) if refine else found

@@ -41,10 +41,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MOST_SHAPES = 48  # Of a larger folder, an even choice is used.
+MOST_SHAPES = 40  # Of a larger folder, an even choice is used.
 LOPSIDED = 0.03
 # When the template is registered, as shares of the run, and the share of the fits that is kept.
-REVISIONS = {0.25: 0.6, 0.4: 0.75, 0.55: 0.9, 0.7: 0.9}
+REVISIONS = {0.2: 0.6, 0.33: 0.75, 0.46: 0.9, 0.6: 0.9, 0.74: 0.9}
 WORST_FAULT, WORST_BESIDE_MEDIAN = 0.55, 2
 FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
 DRAWN_POSES = 6
@@ -72,6 +72,7 @@ class PosedFamily(Family):
         others = f", and {len(self._others)} shapes not in correspondence with it"
         self.name = f"{RANDOM_POSES} of the template {file.name}{others * bool(self._others)}"
         self.revisions = REVISIONS if self._others else {}
+        self._evened: dict[Path, Shape] = {}
         self._own = [net.vertices]
         if self._symmetry is None:
             log.warning(
@@ -110,8 +111,9 @@ class PosedFamily(Family):
         fitter = Fitter(network, self._net, self._detailed)
 
         def attempt(path: Path) -> Attempt:
-            other = read_shape(path)
-            return fitter(even_net(other, NODES).shape if is_mesh(other) else other, str(path))
+            if path not in self._evened and is_mesh(other := read_shape(path)):
+                self._evened[path] = even_net(other, NODES).shape
+            return fitter(self._evened.get(path) or other, str(path))
 
         attempts = [*prefetched(attempt, self._others, min(usable_cores(), 8))]
         faults = [fault for fault, _ in attempts]

@@ -58,7 +58,7 @@ class Fitter:
             scale = RADIUS / rms_radius(vertices := found.vertices[self._rows])
             vertices = scale * (vertices - vertices.mean(0))
             return Attempt(found.stretch + GAP_WEIGHT * scale * found.distance, vertices)
-        match = match_encodings(self._template, encoding, refine=True)
+        match = match_encodings(self._template, encoding, refine=True, one_way=True)
         confidence = match.confidence_a[self._rows] / (match.confidence_a.max() + 1e-9)
         vertices = fitted(net, other, match.a_on_b[self._rows], confidence)
         gaps = closest_on_mesh(other.vertices, Shape(vertices, net.faces), 4)[2]
