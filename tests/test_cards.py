@@ -37,7 +37,8 @@ def test_a_config_has_the_settings_of_each_shipped_model(name):
     [("faust1k", "FAUST1k"), ("faust_remeshed", "FAUST remeshed, with"), ("shrec19", "12 shapes")],
 )
 def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
-    benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), None)
+    # Only FAUST1k has more pairs than these.
+    benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), 30)
     found = score(gauss_jax.load("human"), benchmark, benchmark.conditions(True)[0])
     assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
 

@@ -32,6 +32,6 @@ def rotate(
     heads: Float[Array, "heads n width"], angles: Float[Array | np.ndarray, "n half"]
 ) -> Float[Array, "heads n width"]:
     """The rotation R of Riva's Eq. 1: `t·cos + concat(−t₂, t₁)·sin`."""
-    cos, sin = jnp.cos(angles).astype(heads.dtype), jnp.sin(angles).astype(heads.dtype)
+    cos, sin = (wave(angles).astype(jnp.result_type(heads)) for wave in (jnp.cos, jnp.sin))
     first, second = jnp.split(heads, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)

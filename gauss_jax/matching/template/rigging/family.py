@@ -47,6 +47,7 @@ LOPSIDED = 0.03
 REVISIONS = {0.2: 0.6, 0.33: 0.75, 0.46: 0.9, 0.6: 0.9, 0.74: 0.9}
 WORST_FAULT, WORST_BESIDE_MEDIAN = 0.55, 2
 FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
+LONE_BUILD = 0.3  # With no other shapes to show the range of builds, it is made up.
 DRAWN_POSES = 6
 
 Rests = dict[str, np.ndarray]  # "vertices", "chances" and "vigour", with a row for each.
@@ -125,7 +126,9 @@ class PosedFamily(Family):
         row_key, pose_key = jax.random.split(key)
         row = jax.random.categorical(row_key, jnp.log(rests["chances"]))
         rest, vigour = (jnp.asarray(rests[name])[row] for name in ("vertices", "vigour"))
-        return random_pose(pose_key, self._skeleton, rest, vigour)
+        return random_pose(
+            pose_key, self._skeleton, rest, vigour, 0 if self._others else LONE_BUILD
+        )
 
     def surface(self, key: Array, rests: Rests, per_face: int) -> Surface:
         pose_key, point_key = jax.random.split(key)

@@ -19,9 +19,16 @@ STRETCH = 0.06
 
 @jax.default_matmul_precision("highest")
 def random_pose(
-    key: Array, skeleton: Skeleton, rest: Float[Array, "vertices 3"], vigour: Array
+    key: Array,
+    skeleton: Skeleton,
+    rest: Float[Array, "vertices 3"],
+    vigour: Array,
+    build: float = 0,
 ) -> Float[Array, "vertices 3"]:
-    """`vigour` scales every change. From one example to the next, some are mild and some wild."""
+    """`vigour` scales every change. From one example to the next, some are mild and some wild.
+
+    `build` is the deviation, as a logarithm, from slim with long limbs to stout with short ones.
+    """
     count = len(skeleton.parents)
     dice = Dice(key, 9 * count + 20)
     joints, lineage = skeleton.joints @ rest, np.eye(count, dtype=np.float32)
@@ -38,9 +45,10 @@ def random_pose(
     variety = vigour * dice.uniform(0.2, 1.3)
     steps = np.column_stack([np.full(count, LENGTH_STEP), GIRTH_STEP * skeleton.suppleness])
     sizes = variety * (lineage @ (dice.normal(count, 2) * steps))
-    lengths, girths = jnp.exp(sizes + jnp.array([0, GIRTH]) * variety * dice.normal()).T[
-        ..., None, None
-    ]
+    sizes += jnp.array([0, GIRTH]) * variety * dice.normal()
+    stoutness = build * skeleton.suppleness.min() * variety * dice.normal()
+    sizes += stoutness * np.column_stack([-skeleton.turns / skeleton.turns.max(), np.ones(count)])
+    lengths, girths = jnp.exp(sizes).T[..., None, None]
     stretches, parents = (
         girths * jnp.eye(3) + (lengths - girths) * along,
         jnp.asarray(skeleton.parents),
