@@ -19,6 +19,7 @@ from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry
+from gauss_jax.matching.template.verdict import singleness
 from gauss_jax.training.runs import export_run, open_run
 from tests.helpers import assert_identical, stored_arrays, tiny_config
 from tests.scans import A, B
@@ -98,3 +99,12 @@ def test_clouds_alone_are_refused(tmp_path):
         np.save(tmp_path / f"{count}.npy", A.vertices[:count])
     with pytest.raises(GaussJaxError, match="has no mesh"):
         gauss_jax.train(tiny_config("template", f"data.path={tmp_path}"), tmp_path / "run")
+
+
+@pytest.mark.parametrize("count", [100, 1000])
+def test_an_extra_limb_lowers_confidence_however_sparse_the_scan(count):
+    points, trust = np.random.default_rng(0).random((count, 3)) * (1.5, 1, 0), np.ones(count)
+    assert singleness(points, points, trust) == 1
+    limb = points[points[:, 0] < 0.3]
+    both = np.vstack([points, limb + np.array([0, 0, 1])])
+    assert singleness(both, np.vstack([points, limb + 0.01]), np.ones(len(both))) == 0

@@ -158,11 +158,15 @@ class TemplateNetwork(Network):
         places = both[choose_places(samples.points, both, masses), np.arange(len(trust))]
         recognised, covered = float(trust.mean()), verdict.coverage(places, trust, self._anchors)
         scores = verdict.scores(recognised, covered, unevenness, as_part)
+        scores.append(
+            verdict.singleness(samples.points, places, trust) if self._taught_itself else 1
+        )
         doubts = (
             f"only {recognised:.0%} of it is recognised as part {self._subject}",
             f"it covers only about {covered:.0%} {self._subject}"
             + ", and this model was trained without data.partial" * (not self._reads_parts),
             f"it lacks the proportions {self._subject}",
+            f"several of its parts are taken for the same part {self._subject}",
         )
         doubt = next((d for d, s in zip(doubts, scores, strict=True) if s < LOW_CONFIDENCE), "")
         turn = verdict.upright(samples.points, places, trust, self._anchors)

@@ -9,6 +9,8 @@ from gauss_jax.matching.template.places import POSITION_SHARE
 TRUSTED = 0.3
 COVER_REACH = 0.11  # An anchor is covered by a sample whose place is this near.
 STRETCH_RANKS = [12, 24]  # Neighbours that are near, but far beside the error of a place.
+TWINS, APART, APART_BESIDE_USUAL = 6, 0.15, 3
+DOUBLED = 0.03, 0.11  # The share at which confidence starts to fall, and that at which it is 0.
 SNAP = np.cos(np.radians(25))
 
 
@@ -28,6 +30,17 @@ def stretch(points: np.ndarray, places: np.ndarray, trust: np.ndarray) -> tuple[
     )
     low, middle, high = np.quantile(np.log(theirs / own), (0.16, 0.5, 0.84))
     return float(np.exp(middle)), float(high - low) / 2
+
+
+def singleness(points: np.ndarray, places: np.ndarray, trust: np.ndarray) -> float:
+    """From 0 to 1. It falls if parts that lie apart have the same places, as extra limbs do."""
+    points, places = points[trust > TRUSTED], places[trust > TRUSTED]
+    if len(points) <= TWINS:
+        return 0.0
+    twins = KDTree(places).query(places, TWINS + 1)[1][:, 1:]
+    gaps = np.linalg.norm(points[twins] - points[:, None], axis=-1)
+    doubled = np.mean(gaps > max(APART, APART_BESIDE_USUAL * np.median(gaps)))
+    return float(np.interp(doubled, DOUBLED, (1, 0)))
 
 
 def scores(recognised: float, covered: float, unevenness: float, as_part: bool) -> list[float]:
