@@ -34,7 +34,7 @@ def test_height_on_a_sphere_has_its_known_gradient_and_decay():
     expected = (0, 0, 1) - normals * normals[:, 2:]
     np.testing.assert_allclose(surface.gradient(height)[..., 0], expected, atol=0.025)
     # It is an eigenfunction, with the value 2 / radius².
-    np.testing.assert_allclose(surface.blurred(height, 0.2), height / (1 + 8 * 0.2**2), atol=0.003)
+    np.testing.assert_allclose(surface.blur(0.2)(height), height / (1 + 8 * 0.2**2), atol=0.003)
 
 
 def bumpy(seed, stretch, misplaced):

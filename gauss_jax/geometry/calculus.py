@@ -1,5 +1,7 @@
 """Gradients, blurring and curvature on a net."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
@@ -11,9 +13,14 @@ from gauss_jax.geometry.surface import area_vectors, vertex_areas, vertex_normal
 LEAST_WEIGHT = 0.02  # Of any edge, so that links between pieces count and slivers do no harm.
 SLIVER = 0.01  # Of the mean area, added to each.
 
+Blur = Callable[[np.ndarray], np.ndarray]
+
 
 def factorised(matrix: sparse.sparray) -> SuperLU:
-    """Of a symmetric, positive definite matrix."""
+    """Of a symmetric, positive definite matrix.
+
+    SciPy frees its memory only in the thread that made it, so keep it to one call.
+    """
     options = {"SymmetricMode": True}
     return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
 
@@ -41,7 +48,6 @@ class Calculus:
         self._gradient = sparse.vstack(
             [sharing @ row_matrix(faces, slopes[..., axis], count) for axis in range(3)], "csr"
         )
-        self._blurs: dict[float, SuperLU] = {}
 
     def gradient(self, values: np.ndarray) -> np.ndarray:
         """(vertices, 3, channels)."""
@@ -51,14 +57,13 @@ class Calculus:
         """The matrix of ∫ f² + radius² |∇f|²."""
         return sparse.diags_array(self.areas) + radius**2 * self.laplacian
 
-    def blurred(self, values: np.ndarray, radius: float) -> np.ndarray:
-        if radius not in self._blurs:
-            self._blurs[radius] = factorised(self.roughness(radius))
-        return self._blurs[radius].solve(self.areas[:, None] * values)
+    def blur(self, radius: float) -> Blur:
+        solver = factorised(self.roughness(radius))
+        return lambda values: solver.solve(self.areas[:, None] * values)
 
     def curvatures(self, radius: float) -> np.ndarray:
         """The larger and the smaller principal curvature, where convex is positive."""
-        turning = self.blurred(self.gradient(self.normals).reshape(-1, 9), radius).reshape(-1, 3, 3)
+        turning = self.blur(radius)(self.gradient(self.normals).reshape(-1, 9)).reshape(-1, 3, 3)
         total = np.einsum("naa->n", turning)
         squares = np.square(turning + turning.swapaxes(1, 2)).sum((1, 2)) / 4
         difference = np.sqrt(np.maximum(2 * squares - total**2, 0))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from gauss_jax.geometry.calculus import Calculus, factorised
+from gauss_jax.geometry.calculus import Blur, Calculus, factorised
 from gauss_jax.geometry.coarsening import Net, coarsened
 from gauss_jax.geometry.points import dot, search_tree
 
@@ -49,7 +49,9 @@ class Relief:
         surface, solver = self.surface, None
         roughness, offsets = surface.roughness(REACH) / LENGTH**2, 0 * surface.vertices
         slide = Slide(surface.vertices, np.arange(len(offsets)))
-        for band in BANDS:
+        blurs = {width: surface.blur(width) for width in np.unique(BANDS)}
+        for widths in BANDS:
+            band = [blurs[width] for width in widths]
             own = self._contrast(self.heights, *band)
             for _ in range(ROUNDS):
                 theirs = self._contrast(seen(slide), *band)
@@ -68,11 +70,11 @@ class Relief:
         )
         return slide, float(together / (np.sqrt(np.prod(apart)) + 1e-30))
 
-    def _contrast(self, heights: np.ndarray, narrow: float, wide: float) -> np.ndarray:
+    def _contrast(self, heights: np.ndarray, narrow: Blur, wide: Blur) -> np.ndarray:
         """One band of the heights, in units of its deviation thereabouts."""
-        band = self.surface.blurred(heights, narrow)
-        band -= self.surface.blurred(band, wide)
-        variance = self.surface.blurred(np.square(band), wide)
+        band = narrow(heights)
+        band -= wide(band)
+        variance = wide(np.square(band))
         return band / np.sqrt(variance + FAINT * np.average(variance, 0, self.surface.areas) + 1e-9)
 
     def _landed(self, offsets: np.ndarray) -> Slide:
