@@ -2,7 +2,7 @@
 
 python train.py --config=configs/custom.py --config.data.path=PATH
 
-About 13 minutes on one core. From 32 of SMAL's animals, it scores 0.017 on 17 others.
+Up to 15 minutes on 2 cores; see docs/other-shapes.md.
 """
 
 from ml_collections import ConfigDict
