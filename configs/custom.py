@@ -2,7 +2,7 @@
 
 python train.py --config=configs/custom.py --config.data.path=PATH
 
-Up to 15 minutes on 2 cores; see docs/other-shapes.md.
+About 15 minutes on 2 cores; see docs/other-shapes.md.
 """
 
 from ml_collections import ConfigDict

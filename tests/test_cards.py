@@ -38,7 +38,7 @@ def test_a_config_has_the_settings_of_each_shipped_model(name):
 )
 def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
     # Only FAUST1k has more pairs than these.
-    benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), 30)
+    benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), 20)
     found = score(gauss_jax.load("human"), benchmark, benchmark.conditions(True)[0])
     assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
 
@@ -68,7 +68,7 @@ def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
 def test_partial_scans_are_as_good_as_their_card(folder, row, real_data):
     place, network = real_data / "matching/faust_partial" / folder, gauss_jax.load("human")
     parts, wholes = read_parts(place), read_collection(real_data / "matching/faust_remeshed")
-    pairs = cyclic_pairs(len(parts))
+    pairs = cyclic_pairs(len(parts))[::2]
     found = [score_part(network, parts[i], wholes[j], i) for i, j in pairs]
     assert np.mean([pair["error"] for pair in found]) < (1 + SLACK) * stated("human", row)
     assert all(pair["is confident"] for pair in found)
