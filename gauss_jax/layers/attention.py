@@ -3,7 +3,8 @@
 Arrays are (heads, points, width); logits are always float32.
 """
 
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
 from gauss_jax.layers.kernels import attention as kernels
 
@@ -28,9 +29,19 @@ def dot_logits(
     return kernels.times_transposed(queries, keys)
 
 
-def with_residual(logits: Array, earlier: Array | None) -> Array:
+def with_residual(logits: Array, earlier: Array) -> Array:
     """The + ξⱼ₋₁ of Eq. 1 and 2. The authors' code carries it from before the softmax."""
-    return logits if earlier is None else earlier + logits
+    return earlier + logits
+
+
+def without_padding(logits: Float[Array, "*heads n m"], mask: Bool[Array, " m"] | None) -> Array:
+    """Keys that are padding get no weight. The logit is finite, in case there are no others."""
+    return logits if mask is None else jnp.where(mask, logits, -1e30)
+
+
+def zeroed(rows: Float[Array, "n width"], mask: Bool[Array, " n"] | None) -> Array:
+    """Padding may hold anything, even NaN, which a weight of zero would not cancel."""
+    return rows if mask is None else jnp.where(mask[:, None], rows, 0)
 
 
 def weighted_sum(

@@ -22,8 +22,8 @@ class MaskedBatchNorm(nn.Module):
         running_variance = self.variable("batch_stats", "variance", jnp.ones, shape)
         mean, variance = running_mean.value, running_variance.value
         if mask is not None:
-            real = features * mask[:, None]
-            sums = mask.sum(), real.sum(0), (real * features).sum(0)
+            real = jnp.where(mask[:, None], features, 0)
+            sums = mask.sum(), real.sum(0), (real * real).sum(0)
             count, total, squares = jax.lax.psum(sums, self.axis_name) if self.axis_name else sums
             mean = total / jnp.maximum(count, 1)
             # A pass of nothing but padding must stay finite, and leave no trace.

@@ -3,16 +3,26 @@
 from typing import Any
 
 import jax
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
 from gauss_jax.layers.kernels import neighbours as kernels
 from gauss_jax.layers.kernels.neighbours import Convolution, gather
 
 
+def are_present(neighbours: Int[Array, "m K"], count: int) -> Bool[Array, "m K"]:
+    """Libraries mark a missing neighbour with −1 or, like SciPy, with the count of points."""
+    return (neighbours >= 0) & (neighbours < count)
+
+
 def max_pool(
     features: Float[Array, "n width"], members: Int[Array, "m K"]
 ) -> Float[Array, "m width"]:
-    return kernels.gathered_max(features, members)
+    """The maximum over the members that are present, or 0 if none is."""
+    present = are_present(members, len(features))
+    stand_in = jnp.where(present, members, 0).max(1, keepdims=True)
+    pooled = kernels.gathered_max(features, jnp.where(present, members, stand_in))
+    return jnp.where(present.any(1, keepdims=True), pooled, 0)
 
 
 def convolve(

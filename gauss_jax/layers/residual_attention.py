@@ -10,16 +10,23 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gauss_jax.layers import attention, rope
-from gauss_jax.layers.head_groups import HeadGroup, Pair
+from gauss_jax.layers.gaussian import Kernel
+from gauss_jax.layers.head_groups import (
+    DenseProducts,
+    FactoredProducts,
+    HeadGroup,
+    KernelLayers,
+    Pair,
+    Term,
+)
 from gauss_jax.layers.linear import linear
 
 
 class ResidualAttention(nn.Module):
-    """One layer's heads; the last `gaussian_heads` of them have no queries or keys."""
+    """One layer's heads. The last have a σ each, and the kernel in place of queries and keys."""
 
     heads: int
-    head_width: int
-    gaussian_heads: int
+    kernel: Kernel
     rotate_keys_only: bool = False
     blockwise: bool = False
     dtype: Any = jnp.float32
@@ -29,30 +36,35 @@ class ResidualAttention(nn.Module):
         self,
         features: Float[Array, "rows width"],
         pair: Pair,
+        angles: Float[Array, "rows planes"],
+        sigmas: Float[Array, " gaussian_heads"],
         groups: list[HeadGroup],
         masked: Array | None = None,
     ) -> tuple[Float[Array, "rows width"], list[HeadGroup]]:
         """Heads flagged in `masked` attend uniformly, but pass their logits on."""
-        angles = rope.row_angles(len(features), self.head_width)
-        dot_heads = self.heads - self.gaussian_heads
+        dot_heads, head_width = self.heads - len(sigmas), 2 * angles.shape[1]
 
         def project(name: str, heads: int) -> Array:
-            layer = linear(heads * self.head_width, name, self.dtype, bias=False)
-            split = attention.split_heads(layer(features), self.head_width)
+            layer = linear(heads * head_width, name, self.dtype, bias=False)
+            split = attention.split_heads(layer(features), head_width)
             return split if self.rotate_keys_only and name != "key" else rope.rotate(split, angles)
 
         values = project("value", self.heads)
         if dot_heads:
             queries = attention.scaled(project("query", dot_heads))
             keys = project("key", dot_heads)
-        groups = [
-            group.with_dot_product(queries, keys, self.blockwise)
-            if group.heads.start < dot_heads
-            else group._replace(gaussian_layers=group.gaussian_layers + 1)
-            for group in groups
-        ]
+
+        def term(heads: slice) -> Term:
+            if heads.start >= dot_heads:
+                own = sigmas[heads.start - dot_heads : heads.stop - dot_heads]
+                return KernelLayers(self.kernel, own)
+            if self.blockwise:
+                return FactoredProducts(queries[heads], keys[heads])
+            return DenseProducts(attention.dot_logits(queries[heads], keys[heads]))
+
+        groups = [group.plus(term(group.heads)) for group in groups]
         heads = jnp.concatenate([group.attend(values, pair, self.blockwise) for group in groups])
         if masked is not None:
-            heads = jnp.where(masked[:, None, None], values.mean(1, keepdims=True), heads)
+            heads = jnp.where(masked[:, None, None], pair.mean(values), heads)
         output = linear(features.shape[-1], "output", self.dtype, bias=False)
         return output(attention.merge_heads(heads)), groups

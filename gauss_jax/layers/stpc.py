@@ -12,14 +12,14 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from gauss_jax.errors import GaussJaxError, choose, one_cloud
 from gauss_jax.layers.kernels.attention import times
 from gauss_jax.layers.kernels.products import inner, transposed
 from gauss_jax.layers.kernels.stpc import sparse_softmax, unit_columns
 from gauss_jax.layers.linear import linear
-from gauss_jax.layers.neighbours import convolve, gather
+from gauss_jax.layers.neighbours import are_present, convolve, gather
 
 HIGHEST_SHARPNESS = 80  # Beyond this, exp overflows float32.
 AGGREGATIONS = ("stpc", "unordered", "max", "mean", "sum")
@@ -105,8 +105,23 @@ def _convolution(weights: Any, offsets: Array, around: Array, threshold: float) 
     return filtered(features_by_atom(_alphas(encoder, offsets, threshold), around), filters)
 
 
+def _pooled(
+    aggregation: str, around: Float[Array, "n K channels"], present: Bool[Array, "n K"]
+) -> Array:
+    """The paper's ablations of Eq. 7 to 9. Absent neighbours have features of zero."""
+    if aggregation == "unordered":
+        return around.reshape(len(around), -1)
+    count = present.sum(1, keepdims=True, dtype=around.dtype)
+    if aggregation == "max":
+        return jnp.where(count > 0, jnp.where(present[..., None], around, -jnp.inf).max(1), 0)
+    return around.sum(1) / (jnp.maximum(count, 1) if aggregation == "mean" else 1)
+
+
 class STPC(nn.Module):
-    """Eq. 7 to 10. `features` are the output of Eq. 9's MLP, which is applied once per point."""
+    """Eq. 7 to 10. `features` are the output of Eq. 9's MLP, which is applied once per point.
+
+    A neighbour of −1 or n is absent.
+    """
 
     width: int
     sharpness: float = 1.0
@@ -126,12 +141,13 @@ class STPC(nn.Module):
         one_cloud("STPC", points=points, features=features, neighbours=neighbours, atoms=atoms)
         if abs(self.sharpness) > HIGHEST_SHARPNESS:
             raise GaussJaxError(f"model.sharpness must be at most {HIGHEST_SHARPNESS}")
-        features = features.astype(self.dtype)
+        # An absent neighbour reads an added row of zeros, so it adds nothing to any sum.
+        present = are_present(neighbours, len(points))
+        neighbours = jnp.where(present, neighbours, len(points))
+        features = jnp.pad(features.astype(self.dtype), ((0, 1), (0, 0)))
         filters = linear(self.width, "filter", self.dtype, bias=False)
-        if self.aggregation == "unordered":
-            return filters(gather(features, neighbours).reshape(len(points), -1))
         if self.aggregation != "stpc":
-            return filters(getattr(jnp, self.aggregation)(gather(features, neighbours), axis=1))
+            return filters(_pooled(self.aggregation, gather(features, neighbours), present))
 
         (count, width), channels = atoms.shape, features.shape[1]
         encoder = (
@@ -142,7 +158,8 @@ class STPC(nn.Module):
         # Stored atom by atom, applied channel by channel.
         kernel = filters.weights(count * channels)[0].reshape(count, channels, -1).swapaxes(0, 1)
         weights = encoder, kernel.reshape(count * channels, -1).astype(self.dtype)
-        offsets = points[:, None] - gather(points, neighbours)
+        offsets = points[:, None] - gather(points, jnp.minimum(neighbours, len(points) - 1))
+        offsets = jnp.where(present[..., None], offsets, 0)
         if self.is_mutable_collection("intermediates") and not self.is_initializing():
             self.sow("intermediates", "coefficients", _alphas(encoder, offsets, self.threshold))
         function = functools.partial(_convolution, threshold=self.threshold)

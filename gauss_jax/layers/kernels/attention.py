@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gauss_jax.layers.kernels.manual_axes import custom_vjp
 from gauss_jax.layers.kernels.products import product, transposed_times_narrow
 
 
-@jax.custom_vjp
+@custom_vjp
 def times(
     weights: Float[Array, "*heads n m"], values: Float[Array, "*heads m width"]
 ) -> Float[Array, "*heads n width"]:
@@ -28,7 +29,7 @@ def _sum_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, 
 times.defvjp(lambda *inputs: (times(*inputs), inputs), _sum_backward)
 
 
-@jax.custom_vjp
+@custom_vjp
 def times_transposed(
     queries: Float[Array, "*heads n width"], keys: Float[Array, "*heads m width"]
 ) -> Float[Array, "*heads n m"]:
@@ -46,7 +47,7 @@ def _logits_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Arra
 times_transposed.defvjp(lambda *inputs: (times_transposed(*inputs), inputs), _logits_backward)
 
 
-@jax.custom_vjp
+@custom_vjp
 def softmax_times(
     logits: Float[Array, "*heads n m"], values: Float[Array, "*heads m width"]
 ) -> Float[Array, "*heads n width"]:
@@ -88,12 +89,14 @@ def exponentiated_attention(
     excess: Float[Array, "*heads n m"],
     own_values: Float[Array, "*heads m width"],
     all_values: Float[Array, "*heads rows width"],
+    rows: Array | int,
 ) -> Float[Array, "*heads n width"]:
     """Softmax attention whose logits are zero outside the query's own shape.
 
     Every row then has weight 1, and the m rows of the own shape `excess = expm1(logit)` more.
     So the output is `(excess·V + ΣV) / (excess·1 + rows)`, with half the products and no max.
+    Padding has no excess and no value, and `rows` leaves it out.
     """
     weighted = times(excess, own_values) + all_values.sum(-2, keepdims=True, dtype=jnp.float32)
-    total = excess.sum(-1, keepdims=True) + all_values.shape[-2]
+    total = excess.sum(-1, keepdims=True) + rows
     return (weighted / total).astype(own_values.dtype)

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from gauss_jax.layers.kernels.manual_axes import custom_vjp
 
-@jax.custom_vjp
+
+@custom_vjp
 def normalise(features: Array, scale: Array, bias: Array) -> Array:
     """`(features − mean) / deviation · scale + bias`, row by row."""
     return _forward(features, scale, bias)[0]

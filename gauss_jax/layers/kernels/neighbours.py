@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from gauss_jax.layers.kernels.manual_axes import custom_vjp
+
 BLOCK_POINTS = 1024
 
 # From weights, offsets (n, K, 3) and the neighbours' features (n, K, channels) to (n, width).
@@ -24,7 +26,7 @@ def _add_at(table: Array, indices: Any, values: Array) -> Array:
     )
 
 
-@jax.custom_vjp
+@custom_vjp
 def gathered_max(
     features: Float[Array, "n width"], members: Int[Array, "m K"]
 ) -> Float[Array, "m width"]:
@@ -44,7 +46,7 @@ def _pool_forward(features: Array, members: Array) -> tuple[Array, Any]:
 def _pool_backward(saved: Any, cotangent: Array) -> tuple[Array, None]:
     features, winners = saved
     places = winners * features.shape[1] + jnp.arange(features.shape[1])
-    flat = _add_at(jnp.zeros(features.size, features.dtype), places.ravel(), cotangent.ravel())
+    flat = _add_at(jnp.zeros_like(features).ravel(), places.ravel(), cotangent.ravel())
     return flat.reshape(features.shape), None
 
 
@@ -58,7 +60,7 @@ def _blocks(*arrays: Array) -> list[Array]:
     return [array.reshape(-1, BLOCK_POINTS, *array.shape[1:]) for array in padded]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+@functools.partial(custom_vjp, nondiff_argnums=(0,))
 def in_blocks(
     function: Convolution, weights: Any, offsets: Array, features: Array, neighbours: Array
 ) -> Array:
@@ -82,7 +84,7 @@ def _blocks_backward(function: Convolution, saved: Any, cotangent: Array) -> tup
         return (for_weights, _add_at(totals[1], members, for_around)), for_offsets
 
     # A long sum in bfloat16 would lose the later blocks.
-    zeros = jax.tree.map(lambda array: jnp.zeros(array.shape), (weights, features))
+    zeros = jax.tree.map(lambda array: jnp.zeros_like(array, jnp.float32), (weights, features))
     totals, for_offsets = jax.lax.scan(block, zeros, _blocks(offsets, neighbours, cotangent))
     for_weights, for_features = jax.tree.map(
         lambda total, like: total.astype(like.dtype), totals, (weights, features)

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gauss_jax.layers.kernels.manual_axes import custom_vjp
+
 
 def product(left: Array, right: Array) -> Array:
     """A matrix product in `right`'s precision that accumulates in float32."""
@@ -22,7 +24,7 @@ def transposed_times_narrow(square: Array, narrow: Array) -> Array:
     return jax.lax.optimization_barrier(flipped).swapaxes(-1, -2).astype(narrow.dtype)
 
 
-@jax.custom_vjp
+@custom_vjp
 def _copying_left(
     left: Float[Array, "*stack k a"], right: Float[Array, "*stack k b"]
 ) -> Float[Array, "*stack a b"]:
@@ -48,7 +50,7 @@ def inner(left: Float[Array, "... k a"], right: Float[Array, "... k b"]) -> Arra
     return _copying_left(left, right)
 
 
-@jax.custom_vjp
+@custom_vjp
 def rounded_product(features: Array, kernel: Array) -> Array:
     """Only the operands are bfloat16. On a CPU that doubles a product's speed, provided that
     neither is transposed, whereas all other arithmetic is slower in bfloat16."""

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gauss_jax.layers.kernels.manual_axes import custom_vjp
 from gauss_jax.layers.kernels.products import inner
 
 
-@jax.custom_vjp
+@custom_vjp
 def unit_columns(vectors: Float[Array, "c pairs"]) -> Float[Array, "c pairs"]:
     """`vectors / ‖vectors‖`, column by column."""
     return _unit_forward(vectors)[0]
@@ -31,7 +32,7 @@ def _unit_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]
 unit_columns.defvjp(_unit_forward, _unit_backward)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+@functools.partial(custom_vjp, nondiff_argnums=(1,))
 def sparse_softmax(logits: Float[Array, "pairs M"], threshold: float) -> Float[Array, "pairs M"]:
     """`softmax(logits)`, with shares under the threshold set to 0 and the rest left as they are."""
     return _softmax_forward(logits, threshold)[0]
