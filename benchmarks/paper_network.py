@@ -41,13 +41,13 @@ def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> 
     import jax
 
     from gauss_jax import load_config
-    from gauss_jax.matching.paper.model import PairTransformer
+    from gauss_jax.matching.paper.model import build_model
 
     settings = [f"train.batch_size={2 * pairs}"]  # With the trainer's own micro-batching.
     step, batch = jax_step(name, f"train.precision={precision}", *settings)
     if step_only:
         return [seconds(step, 1)]
-    model = PairTransformer(**load_config(name).model.to_dict(), dtype=precision)
+    model = build_model(load_config(name), dtype=precision)
     x, y = jax.device_put((batch(0)["x"], batch(0)["y"]))
     variables = jax.jit(model.init)(jax.random.key(0, impl="rbg"), x[0, :2], y[0, :2])
     network = jax.jit(jax.vmap(model.apply, (None, 0, 0)) if pairs > 1 else model.apply)

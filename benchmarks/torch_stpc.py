@@ -89,7 +89,8 @@ def _embed(
         return norm(name, _linear(params[name], inputs) + add)
 
     def located(inputs: Tensor, level: Any) -> Tensor:
-        return torch.cat([level.points, inputs], -1) if model.coordinates else inputs
+        xyz = level.coordinates / torch.tensor(model.coordinate_units)
+        return torch.cat([xyz, inputs], -1) if model.coordinates else inputs
 
     features, atoms, layer, skips = (
         unit("stem", located(features, levels[0])),

@@ -11,5 +11,6 @@ from gauss_jax.segmentation.config import stpc_config
 def get_config() -> ConfigDict:
     config = stpc_config()
     config.data.update(source="semantic3d", grid=0.06, crop_points=65_536, centring="xy")
+    config.data.update(augment_coordinates=True, class_visits=True)
     config.train.batch_size = 4
     return config

@@ -46,9 +46,8 @@ def _join_processes(args: argparse.Namespace) -> None:
 
 def _evaluate(args: argparse.Namespace) -> None:
     runtime.keep_freed_memory()
-    report = tasks.evaluate(
-        args.workdir or args.model, args.data, args.out, args.checkpoint, args.limit
-    )
+    source, selection = args.workdir or args.model, (args.limit, args.split, args.votes)
+    report = tasks.evaluate(source, args.data, args.out, args.checkpoint, *selection)
     print(report.text)
 
 
@@ -79,7 +78,7 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _import_torch(args: argparse.Namespace) -> None:
-    from gauss_jax.matching.paper.torch_import import import_state_dict
+    from gauss_jax.matching.paper.state_dict import import_state_dict
     from gauss_jax.training.workdir import create_run
 
     config, variables = import_state_dict(args.file)
@@ -88,10 +87,12 @@ def _import_torch(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from gauss_jax.training.runs import export_run, open_run
+    from gauss_jax.training.export import export_run
+    from gauss_jax.training.runs import open_run
 
-    export_run(open_run(args.workdir, args.checkpoint), args.out, [args.workdir])
-    log.info("Exported %s to %s.", args.workdir, args.out)
+    source = args.workdir or args.model
+    export_run(open_run(source, args.checkpoint), args.out, [source])
+    log.info("Exported %s to %s.", source, args.out)
 
 
 def _samples(args: argparse.Namespace) -> None:
@@ -138,6 +139,15 @@ def _parser() -> argparse.ArgumentParser:
     def add_test_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("--data", help="test data (default: the run's held-out data)")
         sub.add_argument("--limit", type=_positive, help="score only this many pairs or clouds")
+        about = "for segmentation: training, validation, test, or names of clouds or sequences"
+        sub.add_argument("--split", help=about)
+        about = "for segmentation: passes to average (default: the run's data.votes)"
+        sub.add_argument("--votes", type=_positive, help=about)
+
+    def add_source(sub: argparse.ArgumentParser) -> None:
+        source = sub.add_mutually_exclusive_group(required=True)
+        source.add_argument("--workdir", type=_folder, help="a run folder")
+        source.add_argument("--model", help=f"an exported .npz, or one of {', '.join(SHIPPED)}")
 
     sub = command("match", _match, "Find dense correspondences between two shapes.")
     sub.add_argument("a", type=Path, help="a mesh or point cloud")
@@ -243,9 +253,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     sub = command("evaluate", _evaluate, "Score a model; print a table, write JSON and a plot.")
-    source = sub.add_mutually_exclusive_group(required=True)
-    source.add_argument("--workdir", type=_folder, help="a run folder")
-    source.add_argument("--model", help="'human', 'aerial' or an exported .npz")
+    add_source(sub)
     sub.add_argument(
         "--out", type=Path, help="the folder for the results (default: the run's, or in runs/)"
     )
@@ -270,9 +278,10 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("file", type=Path)
     sub.add_argument("--workdir", required=True, help="the run folder to create")
 
-    sub = command("export", _export, "Write a run's weights as one small .npz file.")
-    sub.add_argument("--workdir", type=_folder, required=True, help="a run folder")
-    sub.add_argument("--out", type=Path, required=True, help="the .npz file to write")
+    sub = command("export", _export, "Write a run's weights as one file.")
+    add_source(sub)
+    about = "a small .npz for gauss-jax, or a float32 .safetensors for PyTorch"
+    sub.add_argument("--out", type=Path, required=True, help=about)
     add_checkpoint(sub)
     return parser
 

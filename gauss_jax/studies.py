@@ -4,7 +4,6 @@ import argparse
 import json
 from collections import defaultdict
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from gauss_jax.layers.stpc import AGGREGATIONS
 from gauss_jax.matching.evaluation.published import LAYER_ABLATION
 from gauss_jax.segmentation.evaluation.scoring import scores
 from gauss_jax.training.checkpoints import saved_steps
+from gauss_jax.training.definition import Selection, task_definition
 from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.runs import checkpoint_folder, open_run, work_path
 from gauss_jax.training.stored import checksum, flatten
@@ -79,13 +79,14 @@ def _evaluation(
     )
     key = [
         checksum(flatten(opened.variables)),
-        args.limit,
+        [args.limit, args.split, args.votes],
         [[str(p), p.stat().st_ctime_ns] for p in data],
     ]
     stored = folder / f"scored_{checkpoint}.json"
     if stored.exists() and (record := json.loads(stored.read_text()))["key"] == key:
         return record
-    record = tasks.evaluate(run, args.data, folder, checkpoint, args.limit).data | {"key": key}
+    report = tasks.evaluate(run, args.data, folder, checkpoint, args.limit, args.split, args.votes)
+    record = report.data | {"key": key}
     with staged_folder(folder) as scratch:
         (scratch / stored.name).write_text(json.dumps(record))
     return record
@@ -166,12 +167,12 @@ def sweep(args: argparse.Namespace) -> Report:
 
 
 def curves(args: argparse.Namespace) -> Report:
-    """Loss, validation error and σ against the step."""
+    """Loss, errors and σ against the step."""
     series: dict[str, dict[str, Any]] = defaultdict(dict)
     for run in args.runs:
         if not (logged := read_metrics(work_path(run))):
             raise GaussJaxError(f"{run}: has no logged steps in metrics.jsonl")
-        for quantity in ("loss", "validation_error", "sigma"):
+        for quantity in ("loss", "validation_error", "test_error", "sigma"):
             found = [row for row in logged if quantity in row]
             for index, values in enumerate(
                 np.abs([np.atleast_1d(row[quantity]) for row in found]).T
@@ -191,13 +192,16 @@ def run_study(args: argparse.Namespace) -> Report:
     if args.study in across_runs:
         reports = {args.study: across_runs[args.study](args)}
     else:
-        if len(args.runs) > 1:
+        if len(args.runs) > 1 and args.study != "errors":
             raise GaussJaxError(f"the '{args.study}' study takes one run")
-        run = open_run(args.runs[0], args.checkpoint)
-        study = resolve_name(tasks.task_parts(run).studies).get(args.study)
-        if study is None:
-            raise GaussJaxError(f"{run.name}: the '{args.study}' study is for the other task")
-        reports = study(run, args.data, args.limit, args.point)
+        runs = [open_run(source, args.checkpoint) for source in args.runs]
+        if len({run.name for run in runs}) < len(runs):
+            runs = [run._replace(name=name) for run, name in zip(runs, args.runs, strict=True)]
+        studies = task_definition(runs[0].config.task).studies()
+        if args.study not in studies:
+            raise GaussJaxError(f"{runs[0].name}: the '{args.study}' study is for the other task")
+        selection = Selection(args.data, args.limit, args.split, args.votes)
+        reports = studies[args.study](runs, selection, args.point)
     with staged_folder(args.out) as scratch:
         for name, report in reports.items():
             report.save(scratch / name)

@@ -1,67 +1,25 @@
 """From a config to its task. Each task's code loads only when it is asked for."""
 
 import dataclasses
-import importlib
 import itertools
 import json
 import logging
 import os
+import re
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gauss_jax import runtime
-from gauss_jax.errors import GaussJaxError, choose, first_line, reading, writing
+from gauss_jax.errors import GaussJaxError, first_line, reading, writing
 from gauss_jax.io.output import is_ours, staged_folder
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-    from gauss_jax.training.runs import Run
     from gauss_jax.training.task import Task
     from gauss_jax.viz.report import Report
 
 log = logging.getLogger(__name__)
-
-# The module whose `build_task(config)` gives each task to the trainer.
-TASK_MODULES = {
-    "pair_matching": "gauss_jax.matching.paper.task",
-    "template_matching": "gauss_jax.matching.template.task",
-    "segmentation": "gauss_jax.segmentation.task",
-}
-
-
-class TaskParts(NamedTuple):
-    """What uses a task's trained runs, each as "module:name"."""
-
-    defaults: str  # Gives the config whose values stored runs take for keys that they lack.
-    load: str  # From a run to a model.
-    evaluate: str  # From (model, run, data, limit, out) to a report.
-    studies: str  # A dict of functions, from (run, data, limit, point) to reports by name.
-
-
-_MATCHING = TaskParts(
-    defaults="gauss_jax.matching.config:pair_config",
-    load="gauss_jax.matching.api:load_model",
-    evaluate="gauss_jax.matching.evaluation.report:evaluate",
-    studies="gauss_jax.matching.studies:STUDIES",
-)
-TASK_PARTS = {
-    "pair_matching": _MATCHING,
-    "template_matching": _MATCHING._replace(defaults="gauss_jax.matching.config:template_config"),
-    "segmentation": TaskParts(
-        defaults="gauss_jax.segmentation.config:stpc_config",
-        load="gauss_jax.segmentation.segmenter:load_model",
-        evaluate="gauss_jax.segmentation.evaluation.report:evaluate",
-        studies="gauss_jax.segmentation.studies:STUDIES",
-    ),
-}
-
-
-def task_parts(run: "Run") -> TaskParts:
-    if run.config.task not in TASK_PARTS:
-        raise GaussJaxError(f"{run.name}: its task {run.config.task!r} is not in tasks.TASK_PARTS")
-    return TASK_PARTS[run.config.task]
 
 
 def built_in_configs() -> dict[str, Path]:
@@ -114,26 +72,34 @@ def load_config(name: str, *overrides: str) -> "ConfigDict":
 def _stored_config(path: Path) -> "ConfigDict":
     """A run's `config.json`, with the keys that were added since."""
     from gauss_jax.training.config import completed, from_stored
+    from gauss_jax.training.definition import task_definition
+    from gauss_jax.training.names import refuse_bundled_code
+    from gauss_jax.training.stored import checked_format
 
     with reading(path, "a run's config.json"):
-        stored = from_stored(json.loads(path.read_bytes())["config"])
-        defaults = _defaults(stored.task)
-    return completed(stored, defaults)
-
-
-def _defaults(task: str) -> "ConfigDict":
-    from gauss_jax.training.config import task_config
-
-    return resolve_name(TASK_PARTS[task].defaults)() if task in TASK_PARTS else task_config(task)
+        settings = checked_format(json.loads(path.read_bytes()), path)["config"]
+        is_run_folder = (path.parent / "checkpoints").is_dir()
+        refuse_bundled_code(settings, path.parent if is_run_folder else path)
+        stored = from_stored(settings)
+    return completed(stored, task_definition(stored.task).defaults())
 
 
 def build_task(config: "ConfigDict") -> "Task":
-    from gauss_jax.training.config import check_training
+    from gauss_jax.training.config import check_training, completed
+    from gauss_jax.training.definition import Selection, task_definition
+    from gauss_jax.training.runs import Run
 
-    choose("task", config.task, tuple(TASK_MODULES))
+    definition = task_definition(config.task)
+    config = completed(config, defaults := definition.defaults())
     check_training(config)
-    task = importlib.import_module(TASK_MODULES[config.task]).build_task(config)
-    return dataclasses.replace(task, defaults=task.defaults or _defaults(config.task))
+    task = dataclasses.replace(definition.build(config), defaults=defaults)
+    if not config.train.test_data:
+        return task
+    run = Run(config, {}, 0, task.data_name, "this run", task.split)
+    error = definition.tester(run, Selection(config.train.test_data, config.train.test_limit))
+    return dataclasses.replace(
+        task, test=lambda variables: error(run._replace(variables=variables))
+    )
 
 
 def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
@@ -154,10 +120,10 @@ def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
     A run of the paper's architecture has `remap(x, y)`. Any result can be given as `model` to
     `match` or `segment`, which saves loading it for each call.
     """
+    from gauss_jax.training.definition import load_run
     from gauss_jax.training.runs import open_run
 
-    run = open_run(source, checkpoint)
-    return resolve_name(task_parts(run).load)(run)
+    return load_run(open_run(source, checkpoint))
 
 
 def evaluate(
@@ -166,21 +132,26 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     checkpoint: str = "latest",
     limit: int | None = None,
+    split: str | None = None,
+    votes: int | None = None,
 ) -> "Report":
-    """Score a model on `data`, or on its held-out data; write the report to `out` or the run."""
+    """Score a model on `data`, or on its held-out data; write the report to `out` or the run.
+
+    For segmentation, `split` chooses the clouds and `votes` is the count of passes to average.
+    """
     from gauss_jax.choices import SHIPPED
+    from gauss_jax.training.definition import Selection, task_definition
     from gauss_jax.training.runs import open_run
 
     run = open_run(source, checkpoint)
     is_folder = source not in SHIPPED and Path(source).is_dir()
     out = Path(out or (source if is_folder else Path("runs") / f"{run.name}-evaluation"))
     stem = "evaluation" if checkpoint == "latest" else f"evaluation_{checkpoint}"
+    stem += "_" + re.sub(r"\W+", "-", split)[:60] if split else ""
     asked = data and str(Path(data).resolve())
-    out, parts = _free_folder(out, asked), task_parts(run)
+    out, selection = _free_folder(out, asked), Selection(data, limit, split, votes)
     with staged_folder(out) as scratch:
-        report = resolve_name(parts.evaluate)(
-            resolve_name(parts.load)(run), run, data, limit, scratch
-        )
+        report = task_definition(run.config.task).evaluate(run, selection, scratch, out)
         report.data["data_path"] = asked
         report.save(scratch / stem)
     log.info("The table, JSON and pictures are in %s.", out)

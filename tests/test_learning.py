@@ -102,8 +102,10 @@ def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     assert before["level_4_0/filter/kernel"].shape == (25 * 256, 512)
     assert before["output/kernel"].shape == (32, 13)
 
-    stepped, loss = launcher.run(launcher.place_state(state), *launcher.place_batch(task.batch(0)))
-    assert np.isfinite(loss)
+    stepped, figures = launcher.run(
+        launcher.place_state(state), *launcher.place_batch(task.batch(0))
+    )
+    assert np.isfinite(figures["loss"])
     moves = {
         k: np.abs(a - before[k]) for k, a in flatten(to_host(stepped).variables["params"]).items()
     }

@@ -6,7 +6,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 import gauss_jax
-from gauss_jax import GaussJaxError, tasks
+from gauss_jax import GaussJaxError
 from gauss_jax.bodies.body import joint_transforms, load_body, skin
 from gauss_jax.geometry.points import centre_by_density
 from gauss_jax.geometry.shape import Shape
@@ -17,6 +17,7 @@ from gauss_jax.matching.evaluation.scoring import paper_pairs
 from gauss_jax.matching.paper.batches import pair_batches
 from gauss_jax.matching.template.families import FolderFamily
 from gauss_jax.matching.template.model import principal_frame
+from gauss_jax.training.definition import SHORT_NAMES
 from gauss_jax.training.runs import open_run
 from tests.helpers import ROOT, assert_identical, tiny_config
 from tools.convert_shrec19 import convert
@@ -107,7 +108,7 @@ def test_vts_files_give_reordered_meshes_the_same_places(tmp_path):
 )
 def test_configs_load_by_name_and_are_locked(path):
     config = gauss_jax.load_config(path.stem)
-    assert config.task in tasks.TASK_MODULES
+    assert config.task in SHORT_NAMES
     with pytest.raises(AttributeError):
         config.train.stpes = 1
 

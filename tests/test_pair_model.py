@@ -6,9 +6,10 @@ import pytest
 
 import gauss_jax
 from gauss_jax.layers import head_groups
-from gauss_jax.matching.paper.model import PairTransformer, pair_loss
+from gauss_jax.matching.paper.loss import PairLoss, Prediction
+from gauss_jax.matching.paper.model import build_model
 from gauss_jax.matching.paper.network import PairNetwork
-from gauss_jax.matching.paper.torch_import import import_state_dict, parameter_path
+from gauss_jax.matching.paper.state_dict import authors_name, import_state_dict
 from gauss_jax.training.stored import flatten
 from tests.oracles import dense_pair_transformer
 
@@ -43,24 +44,27 @@ def test_outputs_equal_the_authors(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_loss_and_gradients_equal_the_authors(name):
     config, variables = import_state_dict(REFERENCE / f"{name}.pt")
-    model = PairTransformer(**config.model.to_dict() | {"learn_sigmas": True})
+    model = build_model(config, learn_sigmas=True)
     vectors = dict(np.load(REFERENCE / f"{name}.npz"))
 
     def loss(variables, x, y):
         output = jax.vmap(model.apply, (None, 0, 0))(variables, x, y)
-        return jax.vmap(pair_loss, (0, 0, 0, None))(output, y, x, len(x)).sum(), output
+        predictions = jax.vmap(lambda own: Prediction.of(own, x.shape[1], {}))(output)
+        terms = jax.vmap(PairLoss(len(x)))(predictions, {"x_target": y, "y_target": x})
+        return sum(terms.values()).sum(), output
 
     run = jax.jit(jax.value_and_grad(loss, has_aux=True))
     (value, output), gradients = run(variables, vectors["x"], vectors["y"])
     assert_close(output, vectors["output"])
     assert_close(value, vectors["loss"])
+    by_name = {authors_name(path): own for path, own in flatten(gradients["params"]).items()}
     for key in [key for key in vectors if key.startswith("grad/")]:
-        assert_close(flatten(gradients["params"])[parameter_path(key[5:])].T, vectors[key])
+        assert_close(by_name[key[5:]].T, vectors[key])
 
 
 @pytest.mark.parametrize(("name", "count"), [("0gh600", 19_251_779), ("4gh600", 17_678_919)])
 def test_parameter_counts_are_the_papers(name, count):
-    model = PairTransformer(**gauss_jax.load_config(name).model.to_dict())
+    model = build_model(gauss_jax.load_config(name))
     points = np.zeros((1000, 3), np.float32)
     shapes = jax.eval_shape(model.init, jax.random.key(0), points, points)
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == count
@@ -82,7 +86,7 @@ def test_fast_forms_equal_the_dense_one(settings, monkeypatch):
     monkeypatch.setattr(head_groups, "CACHE_ROWS", 1000 if settings else 0)
     small = {"width": 16, "layers": 3, "heads": 3, "head_width": 8, "feed_forward_width": 24}
     small |= {"lift_widths": (8,), "sigmas": (0.2, 0.7), "learn_sigmas": True}
-    model = PairTransformer(**gauss_jax.load_config("4gh600").model.to_dict() | small | settings)
+    model = build_model(gauss_jax.load_config("4gh600"), **small | settings)
     x, y, direction = np.split(
         np.random.default_rng(0).normal(0, 0.3, (65, 3)).astype("f4"), [19, 32]
     )

@@ -20,7 +20,8 @@ from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry
 from gauss_jax.matching.template.verdict import singleness
-from gauss_jax.training.runs import export_run, open_run
+from gauss_jax.training.export import export_run
+from gauss_jax.training.runs import open_run
 from tests.helpers import assert_identical, stored_arrays, tiny_config
 from tests.scans import A, B
 

@@ -19,7 +19,7 @@ from gauss_jax.io.ply import write_ply
 from gauss_jax.io.points import read_points
 from gauss_jax.io.shapes import read_arrays, read_shape
 from gauss_jax.io.torch_file import read_state_dict
-from gauss_jax.matching.paper.torch_import import import_state_dict
+from gauss_jax.matching.paper.state_dict import import_state_dict
 from tests.helpers import ROOT
 
 # Vertex 2 is used by no face, and vertex 5 repeats vertex 0.

@@ -9,8 +9,9 @@ import pytest
 from gauss_jax import GaussJaxError
 from gauss_jax.training import loop
 from gauss_jax.training.config import task_config
+from gauss_jax.training.export import export_run
 from gauss_jax.training.metrics import read_metrics
-from gauss_jax.training.runs import export_run, open_run, work_path
+from gauss_jax.training.runs import open_run, work_path
 from gauss_jax.training.stored import FORMAT_VERSION
 from gauss_jax.training.task import Task
 from gauss_jax.training.workdir import exclusive

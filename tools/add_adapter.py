@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 from gauss_jax.matching.template.adapter import with_adapter
-from gauss_jax.training.runs import export_run, open_run
+from gauss_jax.training.export import export_run
+from gauss_jax.training.runs import open_run
 
 if __name__ == "__main__":
     whole, partial = map(open_run, sys.argv[1:3])

@@ -117,11 +117,10 @@ def transformed(transforms: Any, points: Any) -> Any:
     )
 
 
-def skin(body: Body, shapes: Any, transforms: Any) -> Any:
+def skin(body: Body, shapes: Any, transforms: Any, vertices: Any = slice(None)) -> Any:
     """Posed vertices, (..., vertices, 3), from NumPy or JAX arrays alike."""
     lead = shapes.shape[:-1]
     offsets = shapes @ body.shape_basis.reshape(shapes.shape[-1], -1)
-    blended = body.skinning @ transforms.reshape(*lead, -1, 12)
-    return transformed(
-        blended.reshape(*lead, -1, 3, 4), offsets.reshape(*lead, -1, 3) + body.template
-    )
+    blended = body.skinning[vertices] @ transforms.reshape(*lead, -1, 12)
+    shaped = offsets.reshape(*lead, -1, 3) + body.template
+    return transformed(blended.reshape(*lead, -1, 3, 4), shaped[..., vertices, :])

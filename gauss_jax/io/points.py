@@ -108,7 +108,8 @@ def _read_velodyne(path: Path) -> Iterator[Points]:
         )
     if path.stat().st_size % 16:
         raise GaussJaxError(f"{path}: is truncated; a Velodyne scan has 16 bytes to a point")
-    return in_chunks(Points(floats.reshape(-1, 4)[:, :3]))
+    rows = floats.reshape(-1, 4)
+    return in_chunks(Points(rows[:, :3], intensity=rows[:, 3]))
 
 
 def _read_array(path: Path) -> Iterator[Points]:

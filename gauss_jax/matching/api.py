@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,29 +13,24 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape, checked_points, checked_shape
 from gauss_jax.io.colours import read_colours
 from gauss_jax.io.shapes import read_shape
-from gauss_jax.matching.paper.network import PairNetwork
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.registration.landmarks import checked_pairs
 from gauss_jax.matching.registration.registering import register_shapes
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import Match
-from gauss_jax.matching.template.network import TemplateNetwork
+from gauss_jax.training.definition import load_run
 from gauss_jax.training.runs import Run, as_model
 
 log = logging.getLogger(__name__)
 
 UNSEEN_GREY = 128
 Model = str | os.PathLike[str] | Network
-NETWORKS: dict[str, Callable[[Run], Network]] = {
-    "pair_matching": lambda run: PairNetwork(run.config, run.variables),
-    "template_matching": lambda run: TemplateNetwork(run.config, run.variables, run.data_name),
-}
 
 
 def load_model(run: Run) -> Network:
-    if run.config.task not in NETWORKS:
+    if not isinstance(network := load_run(run), Network):
         raise GaussJaxError(f"{run.name}: is a {run.config.task} model, not a matching model")
-    return NETWORKS[run.config.task](run)
+    return network
 
 
 def match(

@@ -23,18 +23,37 @@ def pair_config() -> ConfigDict:
             "rope": "all",
             "distance": "l1",
             "blockwise_above": 5000,
+            "kernel": config_dict.placeholder(str),
         },
         data={
+            "layout": "auto",
             "shapes_per_epoch": 10_000,
             "points": 1000,
             "resample": False,
+            "vary_sampling": False,
+            "subsample": (),
             "rotate": True,
             "noise": 0.0,
             "noise_on": "side",
             "validation_pairs": 8,
         },
-        train={"epochs": 600, "batch_size": 24, "checkpoint_every": 104},
+        train={"epochs": 600, "batch_size": 24, "checkpoint_every": 104, "planes": 0},
     )
+
+
+def fast_config() -> ConfigDict:
+    """A narrower network with the same forward pass, and our own way of training it."""
+    config = pair_config()
+    config.model.update(width=128, feed_forward_width=256, lift_widths=(128,))
+    config.model.sigmas = (0.1, 0.2, 0.4, 1.0)
+    config.loss.module = "gauss_jax.matching.paper.guided_loss:GuidedLoss"
+    config.data.update(vary_sampling=True, subsample=(96,), rotate=False)
+    config.train.update(steps=800, batch_size=12, planes=8, precision="bfloat16")
+    config.train.update(log_every=50, checkpoint_every=1000)
+    config.optimizer.update(
+        name="quick_muon", learning_rate=8e-3, schedule="linear", warmup_steps=50, weight_decay=0.02
+    )
+    return config
 
 
 def template_config() -> ConfigDict:

@@ -1,28 +1,37 @@
-"""The matching paper's studies of one run."""
+"""The matching paper's studies of trained runs."""
 
 import numpy as np
 from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.geometry.points import centre_by_density, nearest
+from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.api import load_model
 from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark
+from gauss_jax.matching.evaluation.published import HEAD_ABLATION
 from gauss_jax.matching.evaluation.report import predicted_maps
-from gauss_jax.matching.paper.batches import SURREAL_SCALE
 from gauss_jax.matching.paper.network import PairNetwork
+from gauss_jax.training.definition import Selection
 from gauss_jax.training.runs import Run
 from gauss_jax.viz import plots, shapes
+from gauss_jax.viz.colouring import position_colours
 from gauss_jax.viz.report import Report, table
 
 
-def _paper_network(run: Run, data: str | None, limit: int | None) -> tuple[PairNetwork, Benchmark]:
-    network, benchmark = load_model(run), Benchmark(run, data, limit)
+def _paper_network(run: Run, selection: Selection) -> tuple[PairNetwork, Benchmark]:
+    network, benchmark = load_model(run), Benchmark(run, selection.data, selection.limit)
     if not isinstance(network, PairNetwork):
         raise GaussJaxError(f"{run.name}: this study needs a run of the paper's architecture")
-    if not benchmark.follows_paper:
-        raise GaussJaxError(f"{data}: this study needs 1,000-point shapes in vertex correspondence")
+    if not (benchmark.follows_paper or network.takes_any_units):
+        raise GaussJaxError(
+            f"{selection.data}: this study needs 1,000-point shapes in vertex correspondence"
+        )
     return network, benchmark
+
+
+def _heading(runs: list[Run], benchmark: Benchmark) -> str:
+    trained = "; ".join(f"{run.name}, trained on {run.data_name}" for run in runs)
+    return f"{trained}. Scored on {len(benchmark.pairs)} pairs of {benchmark.name}."
 
 
 def _attention(
@@ -30,9 +39,9 @@ def _attention(
 ) -> tuple[Shape, np.ndarray, list[dict[str, object]]]:
     """The first pair's A, the last layer's weights on that pair, and what kind each head is."""
     a, b = (benchmark.members[index].shape for index in benchmark.pairs[0])
-    size = min(network.config.data.points, len(a.vertices))
-    rows = np.arange(size) * len(a.vertices) // size
-    x, y = (centre_by_density(shape.vertices * SURREAL_SCALE)[rows] for shape in (a, b))
+    size = min(network.config.data.points, len(a.vertices), len(b.vertices))
+    rows, b_rows = (np.arange(size) * len(shape.vertices) // size for shape in (a, b))
+    x, y = network.prepared(a.vertices)[rows], network.prepared(b.vertices)[b_rows]
     weights = network.last_attention(x, y)
     own = weights[:, :size, :size].sum((1, 2)) + weights[:, size + 1 :, size + 1 :].sum((1, 2))
     other = weights[:, :size, size + 1 :].sum((1, 2)) + weights[:, size + 1 :, :size].sum((1, 2))
@@ -50,9 +59,9 @@ def _attention(
     return (a if size == len(a.vertices) else Shape(a.vertices[rows])), weights, heads
 
 
-def heads(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
+def heads(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
     """Table 4. The mask is an argument of the compiled network, so it compiles only once."""
-    network, benchmark = _paper_network(run, data, limit)
+    network, benchmark = _paper_network(runs[0], selection)
     rows: list[dict[str, object]] = [{"head": None, "kind": "full model"}]
     rows += _attention(network, benchmark)[2]
     errors = {}
@@ -68,15 +77,19 @@ def heads(run: Run, data: str | None, limit: int | None, point: int) -> dict[str
         row["error"] = errors[
             "full model" if head is None else f"without head {head} ({row['kind']})"
         ] = error
-    return {
-        "heads": Report(
-            table(rows), {"heads": rows}, plots.bars({run.name: errors}, "geodesic error")
+    text = _heading(runs, benchmark)
+    published = HEAD_ABLATION if benchmark.is_like_faust1k else []
+    text += f"\n\n{table(rows)}"
+    if published:
+        text += (
+            f"\n\nPublished for 4gh600 on FAUST1k, after training on SURREAL:\n\n{table(published)}"
         )
-    }
+    figure = plots.bars({runs[0].name: errors}, "geodesic error")
+    return {"heads": Report(text, {"heads": rows, "published": published}, figure)}
 
 
-def attention(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
-    shape, weights, rows = _attention(*_paper_network(run, data, limit))
+def attention(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
+    shape, weights, rows = _attention(*_paper_network(runs[0], selection))
     size = len(shape.vertices)
     if not 0 <= point < size:
         raise GaussJaxError(f"--point is {point}; it must be from 0 to {size - 1}")
@@ -97,27 +110,30 @@ def attention(run: Run, data: str | None, limit: int | None, point: int) -> dict
     }
 
 
-def errors(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
-    """The error of each point, painted on the best, the median and the worst pair."""
-    network, benchmark = load_model(run), Benchmark(run, data, limit)
+def errors(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
+    """Figures 5 and 6: each run's match and errors on the best, the median and the worst pair,
+    which are ranked by their mean over the runs."""
+    benchmark = Benchmark(runs[0], selection.data, selection.limit)
     trials = list(benchmark.trials(benchmark.conditions(False)[0]))
-    found = [t.errors(next(predicted_maps(network, benchmark, t.a, t.b))) for t in trials]
-    order, rows, views = np.argsort(np.mean(found, axis=1)), [], {}
-    for title, index in (
-        ("best", order[0]),
-        ("median", order[len(order) // 2]),
-        ("worst", order[-1]),
+    networks = [load_model(run) for run in runs]
+    maps = [[next(predicted_maps(n, benchmark, t.a, t.b)) for n in networks] for t in trials]
+    found = np.array([[t.errors(m) for m in own] for t, own in zip(trials, maps, strict=True)])
+    order, rows, pictured = np.argsort(found.mean((1, 2))), [], []
+    for title, index in zip(
+        ("best", "median", "worst"), order[[0, len(order) // 2, -1]], strict=True
     ):
-        a, b = (benchmark.members[member] for member in benchmark.pairs[index])
-        rows.append({"pair": title, "a": a.name, "b": b.name, "error": found[index].mean()})
-        scored = trials[index].a.vertices[trials[index].scored]
-        views[f"{title}: {found[index].mean():.4f}"] = (
-            a.shape,
-            found[index][nearest(a.shape.vertices, scored)],
+        (a, b), trial = (benchmark.members[m] for m in benchmark.pairs[index]), trials[index]
+        colours = position_colours(b.shape.vertices)
+        shown = nearest(a.shape.vertices, trial.a.vertices)
+        scored = nearest(a.shape.vertices, trial.a.vertices[trial.scored])
+        results = {}
+        for run, a_to_b, own in zip(runs, maps[index], found[index], strict=True):
+            rows.append(
+                {"pair": title, "a": a.name, "b": b.name, "run": run.name, "error": own.mean()}
+            )
+            results[run.name] = colours[trial.b_vertices[a_to_b[shown]]], own[scored], own.mean()
+        pictured.append(
+            shapes.Comparison(f"the {title} pair", a.shape, (b.shape, colours), results)
         )
-    return {
-        "errors": Report(table(rows), {"pairs": rows}, shapes.painted(views, "geodesic error", 0.2))
-    }
-
-
-STUDIES = {"heads": heads, "attention": attention, "errors": errors}
+    text = f"{_heading(runs, benchmark)}\n\n{table(rows)}"
+    return {"errors": Report(text, {"pairs": rows}, shapes.compared_matches(pictured))}

@@ -2,12 +2,24 @@
 
 from typing import Any
 
+import flax.linen as nn
 from ml_collections import ConfigDict
 
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.segmentation.airborne.model import AirborneNetwork
 from gauss_jax.segmentation.paper.model import SegmentationNetwork
+from gauss_jax.training.names import build_module
 
 
 def build_network(config: ConfigDict, classes: int, **options: Any) -> SegmentationNetwork:
+    """The built-in one, or the module that `model.module` names."""
     kind = AirborneNetwork if config.data.terrain_points else SegmentationNetwork
-    return kind(classes, config.data.grid, **config.model.to_dict(), **options)
+    given = {"classes": classes, "grid": config.data.grid, **options}
+    base = AirborneNetwork if config.data.terrain_points else nn.Module
+    network: Any = build_module("model", config.model.to_dict(), kind, base, **given)
+    if not (hasattr(network, "embed") and hasattr(network, "classify")):
+        raise GaussJaxError(
+            f"model.module names {config.model.module}, which lacks the methods `embed` and "
+            "`classify` of SegmentationNetwork"
+        )
+    return network

@@ -29,6 +29,7 @@ from gauss_jax.segmentation.tiling.pyramid import build_pyramid, centred, padded
 from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split_regions
 from gauss_jax.segmentation.tiling.windows import CORE_SHARE, cover, window_size
 from gauss_jax.training.config import completed
+from gauss_jax.training.definition import load_run
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Variables
 
@@ -49,8 +50,8 @@ def _embed(
     model: SegmentationNetwork, variables: Any, features: Any, levels: Any, coarse: Any
 ) -> Any:
     with jax.default_matmul_precision("highest"):
-        context = cell_context(*coarse) if coarse else None
-        embedding = model.apply(variables, features, levels, context=context, method="embed")
+        context = [cell_context(*coarse)] if coarse else []
+        embedding = model.apply(variables, features, levels, False, *context, method="embed")
         return jnp.asarray(embedding, jnp.float16)
 
 
@@ -225,14 +226,17 @@ class Segmenter:
             inputs = padded(features.take(cells, axis=0), size), levels, coarse
             return window[0], np.argsort(order)[: len(window[0])], inputs
 
-        embedding = np.zeros((len(grid.points), self.model.head_widths[-1]), np.float16)
+        embedding = None  # As wide as the network turns out to make it.
         share = SURVEYED_CORE_SHARE if surveyed else CORE_SHARE
         windows = cover(
             (grid.points @ turn)[:, : 2 if data.columns else 3], grid.is_core, size, share
         )
         for core, rows, inputs in prefetched(prepare, windows):
             stop_if_interrupted()  # Only the main thread hears of it by itself.
-            embedding[core] = np.asarray(_embed(self.model, self.variables, *inputs))[rows]
+            found = np.asarray(_embed(self.model, self.variables, *inputs))
+            if embedding is None:
+                embedding = np.zeros((len(grid.points), found.shape[1]), np.float16)
+            embedding[core] = found[rows]
         return embedding
 
 
@@ -246,8 +250,8 @@ def _coarse_inputs(surveyed: Surveyed, cells: np.ndarray, turn: np.ndarray, size
 
 
 def load_model(run: Run) -> Segmenter:
-    if run.config.task != "segmentation":
+    if not isinstance(model := load_run(run), Segmenter):
         raise GaussJaxError(
             f"{run.name}: is a {run.config.task.split('_')[-1]} model, not a segmentation model"
         )
-    return Segmenter(run.config, run.variables)
+    return model

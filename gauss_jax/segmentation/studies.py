@@ -8,29 +8,41 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.segmentation.batches.cache import cached_pieces
 from gauss_jax.segmentation.batches.crops import Crops, network_inputs, one_spot_each
-from gauss_jax.segmentation.evaluation.report import held_out_clouds
+from gauss_jax.segmentation.evaluation.selection import chosen_clouds
 from gauss_jax.segmentation.segmenter import load_model
+from gauss_jax.training.definition import Selection
 from gauss_jax.training.runs import Run
 from gauss_jax.viz import plots
 from gauss_jax.viz.report import Report, table
 
 
-def coefficients(run: Run, data: str | None, limit: int | None, point: int) -> dict[str, Report]:
+def coefficients(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
     """Eq. 8's coefficients of one point of a held-out crop, neighbour by atom, in every layer."""
-    model, rng = load_model(run), np.random.default_rng(0)
-    if model.model.aggregation != "stpc":
+    (run,), rng = runs, np.random.default_rng(0)
+    model = load_model(run)
+    if model.config.model.aggregation != "stpc":
         raise GaussJaxError(f"{run.name}: pools its neighbours, so it has no coefficients")
-    pieces = cached_pieces(held_out_clouds(model, run, data)[:1], model.config.data)[:1]
+    pieces = cached_pieces(chosen_clouds(run, model.config.data, selection)[:1], model.config.data)[
+        :1
+    ]
     crop = Crops(model.config, pieces, model.codes).crop(
         one_spot_each(pieces, rng)[0], rng, augment=False
     )
 
     @jax.jit
     def sown(variables: Any, *inputs: Any) -> Any:
-        return model.model.apply(variables, *inputs, mutable="intermediates")[1]["intermediates"]
+        return model.model.apply(variables, *inputs, mutable="intermediates")[1].get(
+            "intermediates", {}
+        )
 
-    layers = sown(model.variables, *network_inputs(crop))
-    layers.pop("terrain", None)  # The coarse network's points are not the crop's.
+    # Not those of a coarse network within it, whose points are not the crop's.
+    layers = {
+        k: own
+        for k, own in sown(model.variables, *network_inputs(crop)).items()
+        if "coefficients" in own
+    }
+    if not layers:
+        raise GaussJaxError(f"{run.name}: has no STPC layers of its own")
     count = int(crop["levels"][-2].mask.sum())  # The first points are in every level.
     if not 0 <= point < count:
         raise GaussJaxError(f"--point is {point}; it must be from 0 to {count - 1}")
@@ -46,6 +58,3 @@ def coefficients(run: Run, data: str | None, limit: int | None, point: int) -> d
     return {
         "coefficients": Report(table(rows), record, plots.matrices(images, "neighbour", "atom"))
     }
-
-
-STUDIES = {"coefficients": coefficients}

@@ -12,7 +12,6 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
-from gauss_jax.layers.stpc import atom_correlation
 from gauss_jax.randomness import random_stream
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.airborne.model import cell_context
@@ -20,15 +19,18 @@ from gauss_jax.segmentation.batches.cache import Piece, cached_pieces
 from gauss_jax.segmentation.batches.crops import Crops, network_inputs, visit_spots
 from gauss_jax.segmentation.classes import Targets, class_sets, given_names
 from gauss_jax.segmentation.data.catalogue import open_data
+from gauss_jax.segmentation.data.sources import DataSet
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores
-from gauss_jax.segmentation.loss import crop_losses, label_weights
+from gauss_jax.segmentation.loss import Prediction, SegmentationLoss
 from gauss_jax.segmentation.model import build_network
 from gauss_jax.segmentation.paper.model import end_to_end
 from gauss_jax.segmentation.scenes.remix import remixed_clouds
 from gauss_jax.segmentation.tiling.grid import feature_count
-from gauss_jax.segmentation.tiling.pillars import FEATURES, KINDS
+from gauss_jax.segmentation.tiling.pillars import FEATURES
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid
 from gauss_jax.training.config import check_numbers
+from gauss_jax.training.loss import Loss, Objective
+from gauss_jax.training.names import build_module
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
@@ -41,7 +43,7 @@ CPU_POINTS_PER_PASS = 140_000
 
 def _check(config: ConfigDict) -> None:
     data = config.data
-    sizes = "widths blocks ratios neighbours atoms atom_width head_widths"
+    sizes = "widths blocks ratios neighbours atoms atom_width head_widths coordinate_units"
     check_numbers(config, model=sizes, data="grid region_cells crop_points window_crops thinning")
     given_names(data.names, "data.names")
     if config.model.dropout >= 1:
@@ -76,6 +78,52 @@ def _classes(
     return np.array(codes, np.int32), found / found.sum()
 
 
+def _notes(source: DataSet) -> tuple[str, ...]:
+    if not source.shortfall():
+        return ()
+    return (
+        "This is only a part of the paper's data, so its published score does not apply. For "
+        "that, give the whole download as --config.data.path=FOLDER.",
+    )
+
+
+def _predict(
+    config: ConfigDict, classes: int, variables: Variables, examples: Examples
+) -> tuple[Prediction, Batch, Variables]:
+    """The network runs once, on the crops laid end to end, so that batch norm sees them all."""
+    options = {"dtype": compute_dtype(config), "axis_name": examples.axis_name}
+    model, batch = build_network(config, classes, **options), examples.batch
+    count, context, coarse_logits, atoms = len(examples.mask), None, None, None
+    changed: Variables = {}
+
+    def run(method: str, part: Batch, *more: Any) -> Any:
+        inputs = jnp.concatenate(part["features"]), end_to_end(part["levels"], examples.mask)
+        return model.apply(
+            variables | changed, *inputs, True, *more, method=method, mutable="batch_stats"
+        )
+
+    if pillars := batch.get("pillars"):
+        survey, changed = run("survey", pillars)
+        coarse_logits = survey.logits.reshape(*pillars["classes"].shape, -1)
+        starts = config.data.terrain_points * jnp.arange(count)[:, None]
+        of_cells = (pillars["of_cells"] + starts).ravel()
+        context = cell_context(survey, of_cells, jnp.concatenate(pillars["from_foot"]))
+    embedding, changed = run("embed", batch, *([] if context is None else [context]))
+    embedding = dropped = embedding.reshape(*batch["classes"].shape, -1)
+    if dropout := config.model.dropout:
+        draw = functools.partial(jax.random.bernoulli, p=1 - dropout, shape=embedding.shape[1:])
+        dropped = embedding * (jax.vmap(draw)(examples.keys) / (1 - dropout))
+    logits: Any = model.apply(variables, dropped, batch["details"], method="classify")
+    if (
+        hasattr(model, "layer_atoms")
+        and config.model.aggregation == "stpc"
+        and config.model.atoms > 1
+    ):
+        shared: Any = model.apply(variables, method="layer_atoms")
+        atoms = jnp.broadcast_to(shared, (count, *shared.shape))
+    return Prediction(logits, embedding, atoms, coarse_logits), batch, dict(changed)
+
+
 def build_task(config: ConfigDict) -> Task:
     _check(config)
     data, batch_size = config.data, config.train.batch_size
@@ -83,9 +131,11 @@ def build_task(config: ConfigDict) -> Task:
     pieces = cached_pieces(source.training + remixed_clouds(source.training, data), data)
     codes, shares = _classes(pieces, source.codes, data, data.path or source.name)
     labels, allowed = Targets.of(codes, data)
-    weights = label_weights(allowed, shares, config.loss.class_weight_power)
     crops = Crops(config, pieces, labels)
+    known = {"codes": codes, "shares": shares, "allowed": allowed}
+    loss = build_module("loss", config.loss.to_dict(), SegmentationLoss, Loss, **known)
     model = build_network(config, len(codes), dtype=compute_dtype(config))
+    objective = Objective(functools.partial(_predict, config, len(codes)), loss, 1 / batch_size)
 
     def init(key: Array) -> Variables:
         few = np.eye(3, dtype=np.float32)
@@ -93,44 +143,8 @@ def build_task(config: ConfigDict) -> Task:
         coarse = jnp.zeros((3, FEATURES)), levels, jnp.arange(3), few
         inputs = jnp.zeros((3, feature_count(data))), levels, jnp.zeros((3, 6))
         variables = model.init(key, *inputs, *(coarse if data.terrain_points else ()))
-        return {**variables, "constants": {"codes": jnp.asarray(codes)}}
-
-    def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
-        batch, shared = examples.batch, model.clone(axis_name=examples.axis_name)
-        per_crop, context = jnp.zeros(len(examples.mask)), None
-        changed: Variables = {}
-
-        def run(method: str, part: Batch, *more: Any) -> Any:
-            inputs = jnp.concatenate(part["features"]), end_to_end(part["levels"], examples.mask)
-            return shared.apply(
-                variables | changed, *inputs, True, *more, method=method, mutable="batch_stats"
-            )
-
-        if pillars := batch.get("pillars"):
-            survey, changed = run("survey", pillars)
-            logits: Any = survey.logits.reshape(*pillars["classes"].shape, -1)
-            in_kind = np.array([np.isin(codes, kind) for kind in KINDS]).T
-            kinds = allowed @ in_kind
-            kind_weights = label_weights(kinds, shares @ in_kind, config.loss.class_weight_power)
-            per_crop += crop_losses(logits, pillars["classes"], kinds, kind_weights)
-            starts = data.terrain_points * jnp.arange(len(examples.mask))[:, None]
-            of_cells = (pillars["of_cells"] + starts).ravel()
-            context = cell_context(survey, of_cells, jnp.concatenate(pillars["from_foot"]))
-        embedding, changed = run("embed", batch, context)
-        embedding = embedding.reshape(*batch["classes"].shape, -1)
-        if model.dropout:
-            draw = functools.partial(
-                jax.random.bernoulli, p=1 - model.dropout, shape=embedding.shape[1:]
-            )
-            embedding *= jax.vmap(draw)(examples.keys) / (1 - model.dropout)
-        logits = model.apply(variables, embedding, batch["details"], method="classify")
-        per_crop += crop_losses(logits, batch["classes"], allowed, weights)
-        if model.aggregation == "stpc" and model.atoms > 1:
-            atoms: Any = model.apply(variables, method="layer_atoms")
-            correlation = atom_correlation(atoms, config.loss.decorrelation == "squared")
-            pairs = len(atoms) * model.atoms * (model.atoms - 1)
-            per_crop += config.loss.decorrelation_weight * correlation / pairs
-        return per_crop.sum(where=examples.mask) / batch_size, dict(changed)
+        variables = {**variables, "constants": {"codes": jnp.asarray(codes)}}
+        return variables | (objective.init(key, variables, crops) if config.loss.module else {})
 
     stride = -(-len(source.validation) // VALIDATION_CLOUDS)
     held_out = cached_pieces(source.validation[:: stride or 1], data)
@@ -153,11 +167,12 @@ def build_task(config: ConfigDict) -> Task:
     return Task(
         init=init,
         batch=crops,
-        loss=loss,
+        loss=objective,
         validate=validate if held_out else None,
         examples=batch_size,
         steps_per_epoch=crops.steps_per_epoch,
-        data_name=f"{source.name}, classes {' '.join(map(str, codes))}",
+        data_name=f"{source.name}, classes {' '.join(map(str, codes))}{source.shortfall()}",
+        notes=_notes(source),
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // (data.crop_points + data.terrain_points)),
         split=source.split(),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},

@@ -25,6 +25,8 @@ FREE_ON_RESUME = frozenset(
         "train.micro_batch",
         "train.workers",
         "train.init_from",
+        "train.test_data",
+        "train.test_limit",
         "model.blockwise_above",
     }
 )
@@ -36,6 +38,8 @@ def task_config(task: str, **sections: dict[str, Any]) -> ConfigDict:
         {
             "task": task,
             "seed": 0,
+            "model": {"module": config_dict.placeholder(str)},
+            "loss": {"module": config_dict.placeholder(str)},
             "data": {"path": config_dict.placeholder(str)},
             "train": {
                 "steps": config_dict.placeholder(int),
@@ -49,6 +53,8 @@ def task_config(task: str, **sections: dict[str, Any]) -> ConfigDict:
                 "parallel": "jit",
                 "precision": "float32",
                 "init_from": config_dict.placeholder(str),
+                "test_data": config_dict.placeholder(str),
+                "test_limit": config_dict.placeholder(int),
             },
             "optimizer": {
                 "name": "adam",
@@ -69,7 +75,7 @@ def check_training(config: ConfigDict) -> None:
     choose("train.parallel", config.train.parallel, ("jit", "pmap"))
     choose("train.precision", config.train.precision, ("float32", "tensorfloat32", "bfloat16"))
     for key, value in config.train.items():
-        least = 0 if key == "workers" else 1
+        least = 0 if key in ("workers", "planes") else 1
         if isinstance(value, int) and value < least:
             raise GaussJaxError(f"train.{key} is {value}; it must be at least {least}")
     if config.seed < 0:

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import jax
@@ -18,12 +18,13 @@ from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.training.checkpoints import saved_steps
+from gauss_jax.training.environment import environment
 from gauss_jax.training.loading import load_batches
 from gauss_jax.training.metrics import Reporter
-from gauss_jax.training.optimizer import build_optimizer
+from gauss_jax.training.optimizer import build_optimizer, schedule
 from gauss_jax.training.pretrained import adopt_pretrained
 from gauss_jax.training.runs import checkpoint_folder
-from gauss_jax.training.step import Launcher, State, fresh_state, to_host
+from gauss_jax.training.step import Figures, Launcher, State, fresh_state, to_host
 from gauss_jax.training.storage import save_picture
 from gauss_jax.training.task import Task, Variables, total_steps
 from gauss_jax.training.workdir import RunFolder, exclusive
@@ -55,20 +56,9 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         if start >= total:
             log.info("%s has already reached step %d.", workdir, start)
             return
-        log.info("Training on %s, in %s.", task.data_name, workdir)
-        log.info(
-            "%s parameters on %d × %s; %s step %d of %d.",
-            f"{optax.tree.size(state.variables['params']):,}",
-            jax.device_count(),
-            jax.devices()[0].device_kind,
-            "resuming from" if start else "starting at",
-            start,
-            total,
-        )
-        for name, draw in task.pictures.items() if jax.process_index() == 0 and not start else ():
-            save_picture(workdir / name, draw())
-            log.info("See %s.", workdir / name)
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
+        stack.enter_context(_failure_logged(reporter))
+        _introduce(reporter, task, state, workdir, total)
         keeper = _Bookkeeper(config, task, folder, reporter, progress)
         steps, workers = range(start, total), config.train.workers
         batches = load_batches(task.batch, steps, launcher.own_examples, workers)
@@ -76,14 +66,33 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         state = launcher.place_state(state)
         revisions = {math.ceil(share * total): revise for share, revise in task.revisions.items()}
         for step, batch in enumerate(batches, start + 1):
-            state, loss = launcher.run(state, *launcher.place_batch(batch))
+            state, figures = launcher.run(state, *launcher.place_batch(batch))
             if step in revisions:
                 state = launcher.place_state(_revised(to_host(state), revisions[step]))
-            if stop := keeper.after_step(step, state, loss, signals):
+            if stop := keeper.after_step(step, state, figures, signals):
+                reporter.say(f"Stopped and saved at step {step}; the same command resumes.", True)
                 break
     if stop:
-        log.warning("Stopped and saved at step %d; the same command resumes.", step)
         raise SystemExit(128 + stop)
+
+
+def _introduce(
+    reporter: Reporter, task: Task, state: State, workdir: epath.Path, total: int
+) -> None:
+    start = int(state.step)
+    reporter.say(f"Training on {task.data_name}, in {workdir}.")
+    for note in task.notes:
+        reporter.say(note, is_warning=True)
+    count = optax.tree.size(state.variables["params"])
+    reporter.say(
+        f"{count:,} parameters on {jax.device_count()} × {jax.devices()[0].device_kind}; "
+        f"{'resuming from' if start else 'starting at'} step {start} of {total}."
+    )
+    for name, value in environment().items():
+        reporter.write(f"{name}: {value}")
+    for name, draw in task.pictures.items() if jax.process_index() == 0 and not start else ():
+        save_picture(workdir / name, draw())
+        reporter.say(f"See {workdir / name}.")
 
 
 def _revised(state: State, revise: Callable[[Variables], Variables]) -> State:
@@ -113,13 +122,15 @@ class _Bookkeeper:
         self._settings, self._task = config.train, task
         self._folder, self._reporter, self._progress = folder, reporter, progress
         self._total = total_steps(config, task)
-        self._pending: list[jax.Array] = []
+        self._pending: list[Figures] = []
+        self._rate = schedule(config, task)
+        progress.setdefault("unlogged", {})
         self._clock, self._timed_steps = time.perf_counter(), 0
 
-    def after_step(self, step: int, state: State, loss: jax.Array, signals: list[int]) -> int:
+    def after_step(self, step: int, state: State, figures: Figures, signals: list[int]) -> int:
         """Returns the signal that all processes agree to stop for, or 0."""
         jax.block_until_ready(self._pending[-1:])  # Queue one step ahead, no more.
-        self._pending.append(loss)
+        self._pending.append(figures)
         self._timed_steps += 1
         self._reporter.bar.update()
 
@@ -151,6 +162,8 @@ class _Bookkeeper:
             error = multihost_utils.broadcast_one_to_all(self._task.validate(state.variables))
             values["validation_error"] = float(error)
             self._folder.offer_best("best_validation", state, float(error))
+        if validates and self._task.test:
+            values["test_error"] = self._task.test(state.variables)
         if logs or values:
             self._log(step, state, values, paused)
         if saves:
@@ -161,9 +174,11 @@ class _Bookkeeper:
 
     def _read_losses(self, step: int) -> None:
         first = step - len(self._pending) + 1
-        for number, loss in enumerate(map(float, to_host(self._pending)), first):
-            if not np.isfinite(loss):
+        for number, figures in enumerate(jax.tree.map(float, to_host(self._pending)), first):
+            if not np.isfinite(loss := figures.pop("loss")):
                 raise _diverged("loss", number)
+            for name, value in figures.items():
+                self._progress["unlogged"].setdefault(name, []).append(value)
             self._progress["unlogged_losses"].append(loss)
             self._progress["epoch_loss"] += loss
         self._pending = []
@@ -172,11 +187,16 @@ class _Bookkeeper:
         watched = to_host(self._task.watch(state.variables["params"]))
         row = {
             "loss": float(np.mean(self._progress["unlogged_losses"])),
+            **{
+                name: float(np.mean(own))
+                for name, own in sorted(self._progress["unlogged"].items())
+            },
+            "learning_rate": float(self._rate(step - 1)),
             "seconds_per_step": (now - self._clock) / self._timed_steps,
             **{name: value.tolist() for name, value in watched.items()},
         }
         self._reporter.report(step, row | values)
-        self._progress["unlogged_losses"] = []
+        self._progress |= {"unlogged_losses": [], "unlogged": {}}
         self._clock, self._timed_steps = now, 0
 
 
@@ -185,6 +205,16 @@ def _diverged(what: str, step: int) -> GaussJaxError:
         f"non-finite {what} at step {step}; the last good checkpoint is kept. "
         "Check the data, or lower optimizer.learning_rate"
     )
+
+
+@contextmanager
+def _failure_logged(reporter: Reporter) -> Iterator[None]:
+    try:
+        yield
+    except GaussJaxError as error:
+        with suppress(OSError):  # The failure may be a full disk.
+            reporter.write(str(error))
+        raise
 
 
 @contextmanager

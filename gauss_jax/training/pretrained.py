@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.training.runs import open_run
 from gauss_jax.training.stored import flatten, unflatten_like
-from gauss_jax.training.task import TRAINING_ONLY, Task, Variables
+from gauss_jax.training.task import LOSS_PARAMS, TRAINING_ONLY, Task, Variables
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def adopt_pretrained(config: ConfigDict, task: Task, fresh: Variables) -> Variab
     pretrained, merged = flatten(run.variables), flatten(fresh)
     for key, array in merged.items():
         collection, module = key.split("/")[:2]
-        if collection in ("constants", TRAINING_ONLY) or (
+        if collection in ("constants", TRAINING_ONLY, LOSS_PARAMS) or (
             module == task.output_layer and not keeps_output
         ):
             continue

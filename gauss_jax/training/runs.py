@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import zipfile
 import zlib
 from collections.abc import Callable
 from importlib import resources
@@ -17,12 +16,12 @@ from ml_collections import ConfigDict
 
 from gauss_jax.choices import CHECKPOINT_KINDS, SHIPPED
 from gauss_jax.errors import GaussJaxError, choose, reading
-from gauss_jax.io.output import Paths, staged_folder
 from gauss_jax.training.config import from_stored
+from gauss_jax.training.names import refuse_bundled_code
 from gauss_jax.training.split import Split
 from gauss_jax.training.storage import is_bucket
 from gauss_jax.training.stored import FORMAT_VERSION, checked_format, checksum, flatten
-from gauss_jax.training.task import TRAINING_ONLY, Variables
+from gauss_jax.training.task import Variables
 
 
 class Run(NamedTuple):
@@ -56,7 +55,7 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         weights = {
             k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()
         }
-        return _run(record, weights, path.stem)
+        return _run(record, weights, path, path.stem)
 
     from gauss_jax.training.checkpoints import load_newest  # Orbax takes a second to import.
 
@@ -64,7 +63,7 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
     if found is None:
         cause = f"holds no '{checkpoint}' checkpoint" if path.exists() else "no such run folder"
         raise GaussJaxError(f"{source}: {cause}")
-    return _run(found.record, found.parts["weights"], path.name)
+    return _run(found.record, found.parts["weights"], path, path.name)
 
 
 def weights_checksum(run: Run) -> int:
@@ -83,7 +82,11 @@ def _shipped(name: str, load: Callable[[Run], Any]) -> Any:
     return load(open_run(name))
 
 
-def _run(record: dict[str, Any], weights: dict[str, np.ndarray], name: str) -> Run:
+def _run(
+    record: dict[str, Any], weights: dict[str, np.ndarray], path: epath.Path, name: str
+) -> Run:
+    if not is_bucket(path):
+        refuse_bundled_code(record["config"], Path(path))
     variables = unflatten_dict(weights, sep="/")
     return Run(
         from_stored(record["config"]),
@@ -102,32 +105,6 @@ def stored_split(record: dict[str, Any]) -> Split | None:
 def run_record(config: ConfigDict, step: int, data_name: str) -> dict[str, Any]:
     settings = config.to_dict()
     return {"format_version": FORMAT_VERSION, "config": settings, "step": step, "data": data_name}
-
-
-def export_run(run: Run, path: Path, inputs: Paths = ()) -> None:
-    """One small file for inference and fine-tuning: matrices in float16, and no local paths."""
-    record = run_record(run.config, run.step, run.data_name)
-    record["config"]["data"].update(
-        {key: None for key in ("path", "cache", "template") if key in run.config.data}
-    )
-    record["config"]["train"]["init_from"] = None
-    weights: dict[str, Any] = {
-        key: array.astype(np.float16)
-        if key.startswith("params") and key.endswith("kernel")
-        else array
-        for key, array in flatten(run.variables).items()
-        if not key.startswith(TRAINING_ONLY)  # It may hold the shapes of the user's scans.
-    }
-    staging = staged_folder(path.parent, inputs, {path.name: _is_export})
-    with staging as scratch, (scratch / path.name).open("wb") as file:
-        np.savez_compressed(file, record=json.dumps(record), **weights)
-
-
-def _is_export(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return "record.npy" in archive.namelist()
 
 
 def check_unchanged(run: Run, data_name: str, path: object) -> None:

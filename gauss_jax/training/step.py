@@ -12,9 +12,10 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from gauss_jax.training.source import Batch
-from gauss_jax.training.task import Examples, Task, Variables
+from gauss_jax.training.task import LOSS_PARAMS, Examples, Task, Variables
 
 AXIS = "devices"
+Figures = dict[str, Array]  # What a step reports: the loss, its terms and the gradient's norm.
 
 
 class State(NamedTuple):
@@ -26,42 +27,60 @@ class State(NamedTuple):
 def fresh_state(task: Task, optimizer: optax.GradientTransformation, seed: int) -> State:
     # XLA's own generator compiles several times faster than the default one.
     variables = task.init(jax.random.key(seed, impl="rbg"))
-    return State(variables, optimizer.init(variables["params"]), np.int32(0))
+    return State(variables, optimizer.init(trained_part(task, variables)), np.int32(0))
+
+
+def trained_part(task: Task, variables: Variables) -> Any:
+    """What the optimiser changes: the network's parameters, and any that the loss has."""
+    own = {LOSS_PARAMS: variables[LOSS_PARAMS]} if LOSS_PARAMS in variables else {}
+    return {**task.trained.take(variables["params"]), **own}
+
+
+def _collections(trained: Any) -> Variables:
+    params = dict(trained)
+    own = {LOSS_PARAMS: params.pop(LOSS_PARAMS)} if LOSS_PARAMS in params else {}
+    return {"params": params, **own}
 
 
 def device_step(
     task: Task, optimizer: optax.GradientTransformation, seed: int
-) -> Callable[[State, Batch, Array], tuple[State, Array]]:
+) -> Callable[[State, Batch, Array], tuple[State, Figures]]:
     """The update on one device, whose batch and example numbers are (passes, micro-batch, ...)."""
 
-    def step(state: State, batch: Batch, numbers: Array) -> tuple[State, Array]:
-        params = state.variables["params"]
-        model_state = {name: part for name, part in state.variables.items() if name != "params"}
+    def step(state: State, batch: Batch, numbers: Array) -> tuple[State, Figures]:
+        trained = trained_part(task, state.variables)
+        model_state = {k: v for k, v in state.variables.items() if k not in ("params", LOSS_PARAMS)}
         step_key = jax.random.fold_in(jax.random.key(seed), state.step)
 
-        def one_pass(model_state: Variables, inputs: Any) -> tuple[Variables, Any]:
-            batch, numbers = inputs
+        def loss(trained: Any, model_state: Variables, examples: Examples) -> tuple[Array, Any]:
+            terms, changed = task.loss(model_state | _collections(trained), examples)
+            named = terms if isinstance(terms, dict) else {}
+            figures = {f"loss/{name}": term for name, term in named.items()}
+            figures["loss"] = sum(jax.tree.leaves(terms))
+            return figures["loss"], (figures, model_state | changed)
+
+        def one_pass(carry: Any, inputs: Any) -> tuple[Any, Figures]:
+            (model_state, earlier), (batch, numbers) = carry, inputs
             keys = jax.vmap(lambda number: jax.random.fold_in(step_key, number))(numbers)
             examples = Examples(batch, numbers < task.examples, keys, AXIS)
-            (loss, changed), gradients = jax.value_and_grad(
-                lambda params: task.loss({**model_state, "params": params}, examples), has_aux=True
-            )(params)
-            return {**model_state, **changed}, (loss, gradients)
-
-        def accumulate(carry: Any, inputs: Any) -> tuple[Any, None]:
-            model_state, share = one_pass(carry[0], inputs)
-            return (model_state, optax.tree.add(carry[1], share)), None
+            gradients, (figures, model_state) = jax.grad(loss, has_aux=True)(
+                trained, model_state, examples
+            )
+            total = gradients if earlier is None else optax.tree.add(earlier, gradients)
+            return (model_state, total), figures
 
         if len(numbers) == 1:
             only = jax.tree.map(lambda passes: passes[0], (batch, numbers))
-            model_state, total = one_pass(model_state, only)
+            (model_state, gradients), figures = one_pass((model_state, None), only)
         else:
-            start = (model_state, (jnp.zeros(()), optax.tree.zeros_like(params)))
-            (model_state, total), _ = jax.lax.scan(accumulate, start, (batch, numbers))
-        loss, gradients = jax.lax.psum(total, AXIS)
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
-        variables = {**model_state, "params": optax.apply_updates(params, updates)}
-        return State(variables, optimizer_state, state.step + 1), loss
+            start = model_state, optax.tree.zeros_like(trained)
+            (model_state, gradients), figures = jax.lax.scan(one_pass, start, (batch, numbers))
+        figures, gradients = jax.lax.psum((jax.tree.map(jnp.sum, figures), gradients), AXIS)
+        figures["gradient_norm"] = optax.tree.norm(gradients)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, trained)
+        updated = _collections(optax.apply_updates(trained, updates))
+        updated["params"] = task.trained.put(updated["params"])
+        return State(model_state | updated, optimizer_state, state.step + 1), figures
 
     return step
 

@@ -13,6 +13,8 @@ from gauss_jax.training.split import Split
 
 Variables = dict[str, Any]  # Flax collections: "params", and any model state.
 TRAINING_ONLY = "training"  # A collection that checkpoints keep, but exports and fine-tunes do not.
+LOSS_PARAMS = "loss_params"  # Another such, for a loss's own parameters, which are trained.
+Terms = Array | dict[str, Array]  # A loss, or the named terms whose sum it is.
 
 
 class Examples(NamedTuple):
@@ -21,7 +23,15 @@ class Examples(NamedTuple):
     batch: Batch
     mask: Bool[Array, " examples"]  # False for padding.
     keys: Key[Array, " examples"]  # The same for an example however the batch is divided.
-    axis_name: str  # For statistics across devices.
+    axis_name: str | None  # For statistics across devices.
+
+
+class Subset(NamedTuple):
+    """Between the stored parameters and the part that is trained, which is all that the loss and
+    the optimiser see."""
+
+    take: Callable[[Any], Any] = lambda params: params
+    put: Callable[[Any], Any] = lambda part: part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +40,18 @@ class Task:
     # A pure function of the step. Threads call it, or processes if it is a `BatchSource`.
     batch: Callable[[int], Batch]
     # These examples' additive share of the step's loss, and the collections that changed.
-    loss: Callable[[Variables, Examples], tuple[Array, Variables]]
+    loss: Callable[[Variables, Examples], tuple[Terms, Variables]]
     # An error on held-out data, if there is any; lower is better.
     validate: Callable[[Variables], float] | None
     examples: int
     steps_per_epoch: int
     data_name: str
     cpu_micro_batch: int
+    # An error on a test set, which is logged and decides nothing.
+    test: Callable[[Variables], float] | None = None
+    trained: Subset = field(default_factory=Subset)
+    # What the user should know before the run begins.
+    notes: tuple[str, ...] = ()
     # Parameters shown beside the loss, by label.
     watch: Callable[[Variables], dict[str, Array]] = lambda params: {}
     # Factors on the learning rate of top-level parameters.
@@ -44,7 +59,7 @@ class Task:
     # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
     shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
     output_layer: str = "output"
-    # The values that stored runs take for the keys that they lack; else those of `TASK_PARTS`.
+    # The values that stored runs take for the keys that they lack.
     defaults: ConfigDict | None = None
     # The content of the data, unless it is generated.
     split: Split | None = None

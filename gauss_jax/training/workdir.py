@@ -17,6 +17,7 @@ from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.io.locks import owned
 from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored, task_config
+from gauss_jax.training.environment import environment
 from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.runs import checkpoint_folder, run_record, stored_split, work_path
 from gauss_jax.training.split import Split
@@ -81,7 +82,7 @@ class RunFolder:
             for kind, folder in folders.items()
         }
         if jax.process_index() == 0:
-            record = self._record(0)
+            record = self._record(0) | {"environment": environment()}
             del record["step"]
             replace_text(record_file, json.dumps(record, indent=2) + "\n")
 
@@ -102,10 +103,10 @@ class RunFolder:
 
     def _check_resumable(self, path: epath.Path, record: dict[str, Any]) -> None:
         differences = conflicts(from_stored(record["config"]), self._config, self._defaults)
-        if record["data"] != self._data_name:
-            differences.append(f"the data was {record['data']}, now {self._data_name}")
         if split := stored_split(record):
             differences += split.differences(self._split or Split((), ()))
+        elif not self._data_name.startswith(record["data"]):
+            differences.append(f"the data was {record['data']}, now {self._data_name}")
         if differences:
             raise GaussJaxError(
                 f"{path}: holds a run with other settings or data ({'; '.join(differences[:6])}). "

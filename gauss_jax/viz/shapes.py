@@ -1,7 +1,7 @@
 """Pictures of shapes, which are drawn with y up and from +z."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -21,6 +21,7 @@ from gauss_jax.viz.plots import panels, plain
 MOST_FACES, MOST_POINTS = 60_000, 30_000
 UNSEEN = np.array([0.55, 0.7, 0.95])
 FARTHEST = 0.01  # In RMS radii, the top of the scale of distances.
+LARGE_ERROR = 0.2  # The top of the scale of geodesic errors.
 HEAT = LinearSegmentedColormap.from_list("heat", ["0.8", "orange", "darkred"])
 
 
@@ -96,15 +97,38 @@ def gallery(views: Mapping[str, View]) -> Figure:
     return figure
 
 
-def painted(
-    views: Mapping[str, tuple[Shape, np.ndarray]], unit_name: str, top: float | None = None
-) -> Figure:
-    """One value per vertex on each shape. Without `top`, each has a scale of its own."""
+def painted(views: Mapping[str, tuple[Shape, np.ndarray]], unit_name: str) -> Figure:
+    """One value per vertex on each shape, each with a scale of its own."""
     figure, axes = panels(len(views), 3.6, 3.6, rows=-(-len(views) // 4))
     for axis, (title, (shape, values)) in zip(axes, views.items(), strict=True):
-        scale = ScalarMappable(Normalize(0, top or values.max()), HEAT)
+        scale = ScalarMappable(Normalize(0, values.max()), HEAT)
         draw_shape(axis, shape, scale.to_rgba(values), title)
         figure.colorbar(scale, ax=axis, shrink=0.6, label=unit_name)
+    return figure
+
+
+class Comparison(NamedTuple):
+    """Several models' matches from one shape to another."""
+
+    title: str
+    source: Shape
+    target: View
+    # By model: each vertex's colour at its match, its error, and the mean error.
+    results: Mapping[str, tuple[np.ndarray, np.ndarray, float]]
+
+
+def compared_matches(pairs: Sequence[Comparison]) -> Figure:
+    """A row for each pair: the target, each model's colours on the source, and then its errors."""
+    count, scale = len(pairs[0].results), ScalarMappable(Normalize(0, LARGE_ERROR), HEAT)
+    figure, axes = panels(len(pairs) * (1 + 2 * count), 2.8, 3.0, rows=len(pairs))
+    for row, pair in zip(axes.reshape(len(pairs), -1), pairs, strict=True):
+        draw_shape(row[0], *pair.target, f"B of {pair.title}")
+        for column, (name, (colours, errors, mean)) in enumerate(pair.results.items(), 1):
+            draw_shape(row[column], pair.source, colours, f"A by {name}")
+            draw_shape(
+                row[count + column], pair.source, scale.to_rgba(errors), f"{name}: {mean:.4f}"
+            )
+    figure.colorbar(scale, ax=axes.tolist(), shrink=0.4, label="geodesic error ÷ diameter")
     return figure
 
 

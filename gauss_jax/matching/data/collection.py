@@ -17,6 +17,7 @@ from gauss_jax.randomness import random_stream
 from gauss_jax.training.split import Entry, content_digest
 
 GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
+OWN_SHAPES_MARK = "own_shapes"  # A constant of the paper's network, if it trained on a user's.
 RANDOM_POSES = "random poses"  # How that record begins for runs without correspondence.
 SHARED_EDGES = 0.6  # Quads that are split the other way share two thirds.
 MOST_STRETCH = 4
@@ -30,6 +31,9 @@ class Member(NamedTuple):
     name: str
     shape: Shape
     marks: np.ndarray  # marks[k] is this shape's vertex for point k of a common template.
+
+    def is_in_vertex_order(self) -> bool:
+        return np.array_equal(self.marks, np.arange(len(self.shape.vertices)))
 
     def entry(self) -> Entry:
         arrays = (array for array in (*self.shape, self.marks) if array is not None)
@@ -77,9 +81,7 @@ def read_collection(path: str | os.PathLike[str]) -> list[Member]:
     members: list[Member] = []
     for file in files:
         members.append(member := _read_member(file, tables))
-        is_by_order = not tables and all(
-            np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in (members[0], member)
-        )
+        is_by_order = not tables and members[0].is_in_vertex_order() and member.is_in_vertex_order()
         if len(member.marks) != len(members[0].marks):
             raise (NoCorrespondenceError if is_by_order else GaussJaxError)(
                 f"{file}: has {len(member.marks)} corresponding points, but {files[0].name} has "

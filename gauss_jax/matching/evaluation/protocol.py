@@ -11,6 +11,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.rigid import Similarity
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import (
+    OWN_SHAPES_MARK,
     Member,
     describe_split,
     generated_members,
@@ -69,7 +70,9 @@ def _test_shapes(run: Run, path: str | None) -> tuple[list[Member], str, Path | 
         file = Path(path) / FAUST1K_FILE if (Path(path) / FAUST1K_FILE).exists() else Path(path)
         return read_collection(file), file.name, file
     config = run.config
-    if config.task == "template_matching" and config.data.path:
+    on_own_shapes = OWN_SHAPES_MARK in run.variables.get("constants", {})
+    # The paper's network holds out nothing of SURREAL for a test.
+    if config.data.path and (on_own_shapes or "shapes_per_epoch" not in config.data):
         members = read_collection(config.data.path)
         if run.split:
             held = run.split.held_out([member.entry()[1] for member in members], config.data.path)
@@ -79,7 +82,7 @@ def _test_shapes(run: Run, path: str | None) -> tuple[list[Member], str, Path | 
             training, held_out = split_held_out(members)
             check_unchanged(run, describe_split(training, held_out), config.data.path)
         return held_out + training[: max(0, 2 - len(held_out))], OWN_SHAPES, None
-    if config.data.get("source") == "folder":
+    if on_own_shapes or config.data.get("source") == "folder":
         raise GaussJaxError("this model has no held-out shapes of its own; give --data")
     return generated_members("test", GENERATED_SHAPES), "held-out generated bodies", None
 
@@ -97,11 +100,10 @@ class Benchmark:
 
     def __init__(self, run: Run, path: str | None, limit: int | None) -> None:
         self.members, self.name, file = _test_shapes(run, path)
-        self._in_vertex_order = all(
-            np.array_equal(m.marks, np.arange(len(m.shape.vertices))) for m in self.members
-        )
+        self._in_vertex_order = all(member.is_in_vertex_order() for member in self.members)
         has_paper_size = len(self.members[0].marks) == PAPER_POINTS
         self.follows_paper = self._in_vertex_order and has_paper_size and self.name != OWN_SHAPES
+        self.is_like_faust1k = self.follows_paper and (not file or file.name.startswith("FAUST"))
         measured = _measured_shapes(self.members, file if self.follows_paper else None)
         self._rulers = [Ruler(member.shape) for member in measured]
         pairs = paper_pairs if self.follows_paper else cyclic_pairs

@@ -1,4 +1,4 @@
-"""FAUST1k errors from Riva et al., Tables 1 to 3 and 5. Their models were trained on SURREAL."""
+"""FAUST1k errors from Riva et al., Tables 1 to 5. Their models were trained on SURREAL."""
 
 COLUMNS = ("clean", "noisy", "rotated", "permuted")
 ROWS: dict[str, tuple[float, ...]] = {
@@ -11,6 +11,20 @@ ROWS: dict[str, tuple[float, ...]] = {
     "best.4gh600.lis": (0.0223, 0.1578, 0.0232, 0.0127),
     "APEAYN": (0.0124, 0.0282, 0.0127, 0.0112),
 }
+HEAD_ABLATION: list[dict[str, object]] = [
+    dict(zip(("head", "kind", "σ", "error"), row, strict=True))
+    for row in (
+        (None, "full model", None, 0.0227),
+        (0, "self", None, 0.0513),
+        (1, "cross", None, 0.1791),
+        (2, "cross", None, 0.1576),
+        (3, "self", None, 0.0965),
+        (4, "self", 0.05, 0.2950),
+        (5, "self", 0.1, 0.3333),
+        (6, "self", 0.5, 0.3807),
+        (7, "self", 1.0, 0.2891),
+    )
+]
 LAYER_ABLATION = {
     "layer0": 0.0945,
     "layer1": 0.1207,

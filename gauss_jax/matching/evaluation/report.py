@@ -67,6 +67,14 @@ def score(
     return {method: summary(per_point) for method, per_point in errors.items()}
 
 
+def first_error(network: Network, benchmark: Benchmark) -> float:
+    """The first figure of `evaluate`'s table."""
+    condition = benchmark.conditions(network.reads_any_frame)[0]
+    trials = benchmark.trials(condition, network.reads_any_frame)
+    errors = [t.errors(next(predicted_maps(network, benchmark, t.a, t.b))) for t in trials]
+    return float(np.mean(errors))
+
+
 def evaluate(network: Network, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
     if data and (parts := read_parts(Path(data))):
         report = evaluate_parts(network, Path(data), parts, limit, run.name)
@@ -105,7 +113,7 @@ def _evaluate_wholes(
     heading = f"Mean geodesic error ÷ diameter on {len(benchmark.pairs)} pairs of {benchmark.name}."
     if run.split:
         heading += run.split.seen(member.entry()[1] for member in benchmark.members)
-    published = published_rows() if benchmark.follows_paper else []
+    published = published_rows() if benchmark.is_like_faust1k else []
     if published:
         heading += "\nPublished rows are for FAUST1k, after training on SURREAL."
 

@@ -5,19 +5,24 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
+from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose
-from gauss_jax.layers.head_groups import head_groups
+from gauss_jax.layers import rope
+from gauss_jax.layers.gaussian import Kernel
+from gauss_jax.layers.head_groups import Pair, head_groups
 from gauss_jax.layers.layer_norm import LayerNorm
 from gauss_jax.layers.linear import linear
-from gauss_jax.layers.residual_attention import Pair, ResidualAttention
+from gauss_jax.layers.residual_attention import ResidualAttention
+from gauss_jax.training.names import build_module, named_class
 
 SEPARATOR = -1.0
 
 
 class PairTransformer(nn.Module):
-    """Fields are the `model` keys of a config; `docs/configs.md` describes them."""
+    """Fields up to `kernel` are the `model` keys of a config; `docs/configs.md` describes them."""
 
     width: int
     layers: int
@@ -32,7 +37,11 @@ class PairTransformer(nn.Module):
     rope: str
     distance: str
     blockwise_above: int
+    kernel: str | None = None
     dtype: Any = jnp.float32
+    # Two short cuts that only training takes, by `train.planes` and `data.subsample`.
+    planes: int = 0  # Each head has only this many of its RoPE planes, the slowest.
+    full_points: int = 0  # Rows are numbered as if each shape had this many.
 
     def __post_init__(self) -> None:
         choose("model.activation", self.activation, ("gelu", "relu"))
@@ -52,36 +61,54 @@ class PairTransformer(nn.Module):
         x: Float[Array, "nx 3"],
         y: Float[Array, "ny 3"],
         masked: Bool[Array, " heads"] | None = None,
+        *,
+        x_mask: Bool[Array, " nx"] | None = None,
+        y_mask: Bool[Array, " ny"] | None = None,
     ) -> Float[Array, "rows 3"]:
-        """Rows of the output: X̂, which aims at Y; SEP; Ŷ, which aims at X."""
+        """Rows of the output: X̂, which aims at Y; SEP; Ŷ, which aims at X.
+
+        Heads flagged in `masked` attend uniformly. `x_mask` and `y_mask` are False for padding.
+        """
         sigmas = jnp.zeros(0)
         if self.sigmas:
             sigmas = self.param("sigmas", lambda _: jnp.array(self.sigmas, jnp.float32))
         if not self.learn_sigmas:
             sigmas = jax.lax.stop_gradient(sigmas)
-        pair = Pair(jnp.asarray(x), jnp.asarray(y), self.distance == "l1")
-        joined = jnp.concatenate([x, jnp.full((1, 3), SEPARATOR), y])
+        kind = named_class("model.kernel", self.kernel, Kernel) if self.kernel else Kernel
+        pair = Pair.of(x, y, x_mask, y_mask)
+        joined = jnp.concatenate([pair.x, jnp.full((1, 3), SEPARATOR), pair.y])
 
         features = self._mlp(joined, (*self.lift_widths, self.width), "lift")
-        groups = head_groups(self.heads, sigmas, len(joined))
+        groups, angles = head_groups(self.heads, len(sigmas), pair.rows), self._angles(pair)
         for layer in range(self.layers):
+            own_sigmas = sigmas if layer in self.gaussian_layers else sigmas[:0]
             attended, groups = ResidualAttention(
                 heads=self.heads,
-                head_width=self.head_width,
-                gaussian_heads=len(self.sigmas) if layer in self.gaussian_layers else 0,
+                kernel=kind(city_block=self.distance == "l1"),
                 rotate_keys_only=self.rope == "keys",
-                blockwise=len(joined) > self.blockwise_above,
+                blockwise=pair.rows > self.blockwise_above,
                 dtype=self.dtype,
                 name=f"attention_{layer}",
-            )(features, pair, groups, masked)
+            )(features, pair, angles, own_sigmas, groups, masked)
             features = LayerNorm(name=f"attention_norm_{layer}")(features + attended)
             features += self._feed_forward(features, layer)
             if layer < self.layers - 1:
                 features = LayerNorm(name=f"feed_forward_norm_{layer}")(features)
-        if self.is_mutable_collection("intermediates") and not self.is_initializing():
-            logits = [group.logits(jnp.arange(len(joined)), pair) for group in groups]
-            self.sow("intermediates", "last_attention", jax.nn.softmax(jnp.concatenate(logits)))
+            if self.is_mutable_collection("intermediates") and not self.is_initializing():
+                logits = [group.logits(jnp.arange(pair.rows), pair) for group in groups]
+                self.sow("intermediates", "logits", [head for own in logits for head in own])
+                self.sow("intermediates", "features", features)
         return self._mlp(features, (*reversed(self.lift_widths), 3), "lower")
+
+    @nn.nowrap
+    def _angles(self, pair: Pair) -> Any:
+        """Of each row and RoPE plane. Padding takes no row number."""
+        rows = np.arange(pair.rows)
+        if full := self.full_points:
+            x_rows, y_rows = ((np.arange(n) + 0.5) * full // n for n in (len(pair.x), len(pair.y)))
+            rows = np.concatenate([x_rows, [full], full + 1 + y_rows]).astype(int)
+        angles = rope.row_angles(rows[-1] + 1, self.head_width)[rows, -self.planes :]
+        return angles if pair.mask is None else jnp.asarray(angles)[jnp.cumsum(pair.mask) - 1]
 
     @nn.nowrap
     def _feed_forward(self, features: Array, layer: int) -> Array:
@@ -103,11 +130,6 @@ def exact_gelu(hidden: Array) -> Array:
     return 0.5 * hidden * (1 + jax.lax.erf(hidden * 2**-0.5))
 
 
-def pair_loss(
-    output: Float[Array, "rows 3"], x_target: Array, y_target: Array, pairs: int
-) -> Array:
-    """Eq. 4 for one pair, plus its share of SEP's mean squared error over a batch of `pairs`."""
-    split = len(x_target)
-    points = jnp.square(output[:split] - x_target).sum()
-    points += jnp.square(output[split + 1 :] - y_target).sum()
-    return points + jnp.square(output[split] - SEPARATOR).mean() / pairs
+def build_model(config: ConfigDict, **given: Any) -> Any:
+    """A `PairTransformer`, or the module that `model.module` names."""
+    return build_module("model", config.model.to_dict(), PairTransformer, nn.Module, **given)

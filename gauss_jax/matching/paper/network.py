@@ -4,17 +4,19 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 from scipy.spatial import KDTree
 
-from gauss_jax.errors import choose
+from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.geometry.points import centre_by_density, longest_axis_up, nearest
 from gauss_jax.geometry.shape import Shape, checked_points
 from gauss_jax.matching.config import pair_config
-from gauss_jax.matching.paper.batches import SURREAL_RADIUS, SURREAL_SCALE
-from gauss_jax.matching.paper.model import PairTransformer
+from gauss_jax.matching.data.collection import OWN_SHAPES_MARK
+from gauss_jax.matching.paper.batches import SURREAL_RADIUS, SURREAL_SCALE, at_surreal_size
+from gauss_jax.matching.paper.model import build_model
 from gauss_jax.matching.pipeline.encoding import Encoding, Verdict, build_encoding
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples
@@ -23,9 +25,9 @@ from gauss_jax.training.task import Variables
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(model: PairTransformer, variables: Variables, x: Any, y: Any, masked: Any) -> Any:
+def _apply(model: nn.Module, variables: Variables, *arguments: Any) -> Any:
     with jax.default_matmul_precision("highest"):
-        return model.apply(variables, x, y, masked)
+        return model.apply(variables, *arguments)
 
 
 class PairNetwork(Network):
@@ -35,19 +37,25 @@ class PairNetwork(Network):
 
     def __init__(self, config: ConfigDict, variables: Variables) -> None:
         self.config = config = completed(config, pair_config())
-        self.model = PairTransformer(**config.model.to_dict())
+        self.model = build_model(config)
         self.variables = jax.device_put(variables)
+        self.takes_any_units = OWN_SHAPES_MARK in variables.get("constants", {})
 
     def remap(
         self, x: Any, y: Any, masked_head: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """X̂ and Ŷ for one pair, with no preprocessing. `masked_head` counts from 0."""
         x, y = (checked_points(p, name).astype(np.float32) for p, name in ((x, "x"), (y, "y")))
-        heads = np.arange(self.model.heads)
+        heads = np.arange(self.config.model.heads)
         choose("masked_head", masked_head, (None, *heads.tolist()))
-        masked = None if masked_head is None else heads == masked_head
-        output = np.array(_apply(self.model, self.variables, x, y, masked))
+        masked = () if masked_head is None else (heads == masked_head,)
+        output = np.array(_apply(self.model, self.variables, x, y, *masked))
         return output[: len(x)], output[len(x) + 1 :]
+
+    def prepared(self, points: np.ndarray) -> np.ndarray:
+        """Scaled and centred as in training. Unless it `takes_any_units`, they are in metres."""
+        scaled = at_surreal_size(points) if self.takes_any_units else points * SURREAL_SCALE
+        return centre_by_density(scaled)
 
     def remap_in_parts(
         self, x: np.ndarray, y: np.ndarray, masked_head: int | None = None
@@ -67,8 +75,8 @@ class PairNetwork(Network):
     def protocol_map(
         self, a: np.ndarray, b: np.ndarray, masked_head: int | None = None
     ) -> np.ndarray:
-        """The authors' map from a to b, both in metres."""
-        x, y = centre_by_density(a * SURREAL_SCALE), centre_by_density(b * SURREAL_SCALE)
+        """The authors' map from a to b."""
+        x, y = self.prepared(a), self.prepared(b)
         x_hat, y_hat = self.remap_in_parts(x, y, masked_head)
         return nearest(x_hat, y) if chamfer(x_hat, y) < chamfer(y_hat, x) else nearest(x, y_hat)
 
@@ -103,7 +111,9 @@ class PairNetwork(Network):
             )
             doubt = f"only {trust.mean():.0%} of its points return when mapped there and back"
             verdict = Verdict(trust.mean(), doubt, longest_axis_up(samples.points))
-            encodings.append(build_encoding(samples, places, spread, trust, verdict))
+            encodings.append(
+                build_encoding(samples, places, spread, trust, verdict, key_channels=3)
+            )
         return encodings[0], encodings[1]
 
     def last_attention(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -112,9 +122,11 @@ class PairNetwork(Network):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _last_attention(model: PairTransformer, variables: Variables, x: Any, y: Any) -> Any:
-    _, sown = model.apply(variables, x, y, mutable="intermediates")
-    return sown["intermediates"]["last_attention"][0]
+def _last_attention(model: nn.Module, variables: Variables, x: Any, y: Any) -> Any:
+    sown = model.apply(variables, x, y, mutable="intermediates")[1].get("intermediates", {})
+    if "logits" not in sown:
+        raise GaussJaxError(f"{type(model).__name__}: sows no attention logits to study")
+    return jax.nn.softmax(jax.numpy.stack(sown["logits"][-1]))
 
 
 def chamfer(first: np.ndarray, second: np.ndarray) -> float:

@@ -1,63 +1,117 @@
 """Training the paper's network."""
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius
+from gauss_jax.matching.data.collection import OWN_SHAPES_MARK
 from gauss_jax.matching.evaluation.scoring import Ruler, paper_pairs
-from gauss_jax.matching.paper.batches import SURREAL_SCALE, pair_batches
-from gauss_jax.matching.paper.model import PairTransformer, pair_loss
+from gauss_jax.matching.paper.batches import (
+    SURREAL_FILE,
+    SURREAL_POINTS,
+    SURREAL_RADIUS,
+    SURREAL_SCALE,
+    OwnPairs,
+    PairBatches,
+    SurrealPairs,
+    pair_batches,
+)
+from gauss_jax.matching.paper.loss import PairLoss, Prediction
+from gauss_jax.matching.paper.model import PairTransformer, build_model
 from gauss_jax.matching.paper.network import PairNetwork
+from gauss_jax.matching.paper.planes import slow_planes
+from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
+from gauss_jax.training.loss import Loss, Objective, per_example
+from gauss_jax.training.names import build_module
 from gauss_jax.training.source import Batch
-from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
+from gauss_jax.training.task import Examples, Subset, Task, Variables, compute_dtype
 
 CPU_POINTS_PER_PASS = 1000  # One full-size pair, which needs about 1 GB.
+WITHOUT_SURREAL = (
+    "This is not the paper's data, so its published errors do not apply. For those, add "
+    f"--config.data.path=FOLDER, where the folder holds SURREAL's {SURREAL_FILE}."
+)
 
 
 def build_task(config: ConfigDict) -> Task:
     sizes = "width layers heads head_width feed_forward_width lift_widths"
-    check_numbers(config, model=sizes, data="points shapes_per_epoch validation_pairs")
-    model = PairTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
-    source, pairs = pair_batches(config), config.train.batch_size // 2
+    check_numbers(config, model=sizes, data="points subsample shapes_per_epoch validation_pairs")
+    model, trained = _training_model(config)
+    pairs = config.train.batch_size // 2
+    loss = build_module("loss", config.loss.to_dict(), PairLoss, Loss, pairs=pairs)
+    source = pair_batches(config)
     rulers = [Ruler(member.shape) for member in source.held_out]
 
+    def predict(variables: Variables, examples: Examples) -> tuple[Prediction, Batch, Variables]:
+        # Sowing costs a second or two of tracing, and the paper's loss reads none of it.
+        mutable = ["intermediates"] if config.loss.module else []
+
+        def one(key: Array, pair: Batch) -> Prediction:
+            inputs = pair["x"], pair["y"]
+            output, sown = model.apply(variables, *inputs, rngs={"dropout": key}, mutable=mutable)
+            return Prediction.of(output, len(pair["x"]), sown.get("intermediates", {}))
+
+        return per_example(one, examples.keys, examples.batch), examples.batch, {}
+
+    objective = Objective(predict, loss, weight=1.0)
+
     def init(key: Array) -> Variables:
-        # `match` brings shapes to the size that the network was trained on.
-        radius = SURREAL_SCALE * np.mean([rms_radius(m.shape.vertices) for m in source.held_out])
         few = jnp.zeros((2, 3))
-        return {**model.init(key, few, few), "constants": {"radius": jnp.float32(radius)}}
-
-    def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
-        def one(pair: Batch) -> Array:
-            output = jnp.asarray(model.apply(variables, pair["x"], pair["y"]))
-            return pair_loss(output, pair["x_target"], pair["y_target"], pairs)
-
-        if len(examples.mask) == 1:  # A batch axis of one would cost a CPU a tenth of the step.
-            losses = one({name: array[0] for name, array in examples.batch.items()})[None]
-        else:
-            losses = jax.vmap(one)(examples.batch)
-        return losses.sum(where=examples.mask), {}
+        variables = {**model.init(key, few, few), "constants": _constants(source)}
+        variables |= objective.init(key, variables, source) if config.loss.module else {}
+        return variables | {"params": trained.put(variables["params"])}
 
     def validate(variables: Variables) -> float:
         network, errors = PairNetwork(config, variables), []
+        marks = random_stream(0, "validation").permutation(len(source.held_out[0].marks))
+        marks = np.sort(marks[:SURREAL_POINTS])
         for first, second in paper_pairs(len(rulers), config.data.validation_pairs):
-            a, b = (source.held_out[index].shape.vertices for index in (first, second))
-            errors.append(rulers[second].errors(network.protocol_map(a, b), np.arange(len(a))))
+            a, b = source.held_out[first], source.held_out[second]
+            found = network.protocol_map(*(m.shape.vertices[m.marks[marks]] for m in (a, b)))
+            errors.append(rulers[second].errors(b.marks[marks][found], b.marks[marks]))
         return float(np.mean(errors))
 
+    is_papers_data = isinstance(source, SurrealPairs) and source.name.startswith("SURREAL")
     return Task(
         init=init,
         batch=source,
-        loss=loss,
+        loss=objective,
         validate=validate,
         examples=pairs,
-        steps_per_epoch=source.shapes_per_epoch // config.train.batch_size,
+        steps_per_epoch=source.steps_per_epoch,
         data_name=source.name,
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // config.data.points),
+        trained=trained,
+        rate_factors={"sigmas": float(config.model.learn_sigmas)},  # Or weight decay moves them.
+        notes=() if is_papers_data else (WITHOUT_SURREAL,),
         split=source.split,
-        watch=lambda params: {"sigma": params["sigmas"]} if model.sigmas else {},
+        watch=lambda params: {"sigma": params["sigmas"]} if "sigmas" in params else {},
     )
+
+
+def _training_model(config: ConfigDict) -> tuple[Any, Subset]:
+    """The network with the short cuts that the config asks for, and the weights that it trains."""
+    model, planes = build_model(config, dtype=compute_dtype(config)), config.train.planes
+    if not (planes or config.data.subsample):
+        return model, Subset()
+    if not isinstance(model, PairTransformer):
+        raise GaussJaxError("train.planes and data.subsample need a subclass of PairTransformer")
+    if planes > model.head_width // 2:
+        raise GaussJaxError(f"train.planes is {planes}, but a head has {model.head_width // 2}")
+    full_points = config.data.points if config.data.subsample else 0
+    trained = slow_planes(planes, model.head_width) if planes else Subset()
+    return model.clone(planes=planes, full_points=full_points), trained
+
+
+def _constants(source: PairBatches) -> Variables:
+    """`match` brings shapes to the size that the network was trained on."""
+    if isinstance(source, OwnPairs):
+        return {"radius": jnp.float32(SURREAL_RADIUS), OWN_SHAPES_MARK: jnp.bool_(True)}
+    radius = SURREAL_SCALE * np.mean([rms_radius(m.shape.vertices) for m in source.held_out])
+    return {"radius": jnp.float32(radius)}

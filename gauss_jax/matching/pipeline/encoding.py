@@ -46,6 +46,7 @@ class Encoding:
     neighbours: np.ndarray  # Of each sample along the surface, and
     distances: np.ndarray  # how far they are.
     verdict: Verdict
+    key_channels: int | None = None  # See `build_encoding`.
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -81,14 +82,19 @@ def build_encoding(
     spread: np.ndarray,
     trust: np.ndarray,
     verdict: Verdict,
+    key_channels: int | None = None,
 ) -> Encoding:
+    """`places` are any descriptors of the samples, scaled so that near ones are about as far apart
+    as the samples are along the surface. If the first few channels alone tell touching parts apart,
+    as a position on a template does, give their count as `key_channels`: searches are then quicker.
+    """
     trust = np.maximum(trust, LEAST_TRUST)
     field = _smoothed_places(samples, places, trust)
     # Neighbours in space and in place at once are neighbours along the surface.
     joint = np.column_stack([SPACE_SHARE * samples.points, PLACE_SHARE * field.values])
     joint = joint.astype(np.float32)
     distances, neighbours = KDTree(joint).query(joint, min(SURFACE_NEIGHBOURS, len(joint)))
-    return Encoding(samples, field, spread, trust, neighbours, distances, verdict)
+    return Encoding(samples, field, spread, trust, neighbours, distances, verdict, key_channels)
 
 
 def _smoothed_places(samples: Samples, places: np.ndarray, trust: np.ndarray) -> LocalAffine:

@@ -27,11 +27,11 @@ class _Vertices(NamedTuple):
     moved: np.ndarray  # Onto the other shape.
     places: np.ndarray
     has_match: np.ndarray
+    key_channels: int | None
 
     def keys(self, is_first: bool) -> np.ndarray:
-        """The first three channels of a place are enough to keep touching parts apart."""
         both = (self.own, self.moved) if is_first else (self.moved, self.own)
-        return np.column_stack([*both, PLACE_WEIGHT * self.places[:, :3]])
+        return np.column_stack([*both, PLACE_WEIGHT * self.places[:, : self.key_channels]])
 
 
 def match_encodings(
@@ -87,7 +87,7 @@ def match_encodings(
 def _vertices(side: Encoding, moved: LocalAffine, shared: np.ndarray) -> _Vertices:
     own = side.samples.standard_vertices()
     fields = moved.at(own, side.owners), side.places.at(own, side.owners)
-    return _Vertices(own, *fields, shared_vertices(side, shared, own))
+    return _Vertices(own, *fields, shared_vertices(side, shared, own), side.key_channels)
 
 
 def _slid(
@@ -101,8 +101,8 @@ def _slid(
 
     def at(points: np.ndarray, nodes: np.ndarray) -> _Vertices:
         owners = side.owners[rows[nodes]]
-        return _Vertices(
-            points, moved.at(points, owners), side.places.at(points, owners), own.has_match
+        return own._replace(
+            own=points, moved=moved.at(points, owners), places=side.places.at(points, owners)
         )
 
     def seen(slide: Slide) -> np.ndarray:

@@ -26,7 +26,7 @@ from gauss_jax.matching.data.collection import (
     read_collection,
     split_held_out,
 )
-from gauss_jax.matching.template.places import Template, build_template
+from gauss_jax.matching.embedding import Template, build_template
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
 from gauss_jax.training.split import Split

@@ -10,12 +10,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from ml_collections import ConfigDict
 
 from gauss_jax.layers.attention import merge_heads, split_heads
 from gauss_jax.layers.gaussian import gaussian_kernel, local_moments
 from gauss_jax.layers.linear import linear
 from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
 from gauss_jax.matching.pipeline.samples import RADIUS
+from gauss_jax.training.loss import Loss
+from gauss_jax.training.names import build_module
 
 STRIDE = 4
 PART_SIGMA = 0.1  # About the size of a hand or a foot.
@@ -90,6 +93,11 @@ class TemplateTransformer(nn.Module):
         return linear(self.anchors + 1, "output", jnp.float32)(features)
 
 
+def build_model(config: ConfigDict, **given: Any) -> Any:
+    """A `TemplateTransformer`, or the module that `model.module` names."""
+    return build_module("model", config.model.to_dict(), TemplateTransformer, nn.Module, **given)
+
+
 def principal_frame(points: Float[Array, "n 3"], flip: Array) -> tuple[Array, Array]:
     """Normalised points in their principal axes, and the rotation. `flip`, 0 to 3, picks signs."""
     centred = points - points.mean(0)
@@ -107,14 +115,24 @@ def _squared_distances(places: Array, anchors: Array) -> Array:
     return jnp.square(places).sum(-1, keepdims=True) + jnp.square(anchors).sum(-1) - 2 * products
 
 
-def template_loss(logits: Array, anchors: Array, places: Array, is_stray: Array) -> Array:
-    """Cross-entropy against a soft label, plus the error of the expected place."""
-    on_shape, stray = logits[:, :-1], logits[:, -1]
-    label = jax.nn.softmax(_squared_distances(places, anchors) / (-2 * LABEL_SIGMA**2))
-    entropy = jax.nn.logsumexp(logits, -1) - jnp.where(is_stray, stray, (label * on_shape).sum(-1))
-    expected = jnp.matmul(jax.nn.softmax(on_shape), anchors, precision="highest")
-    error = jnp.sqrt(jnp.square(expected - places).sum(-1) + 1e-6)
-    return (entropy + jnp.where(is_stray, 0, 10 * error)).mean()
+class TemplateLoss(Loss):
+    """Cross-entropy against a soft label, and the error of the expected place."""
+
+    anchors: Float[Array, "anchors embedding"]
+
+    def __call__(self, logits: Float[Array, "n classes"], scan: Any) -> dict[str, Array]:
+        """`scan` is a `scanning.Scan`."""
+        on_shape, stray = logits[:, :-1], logits[:, -1]
+        label = jax.nn.softmax(
+            _squared_distances(scan.places, self.anchors) / (-2 * LABEL_SIGMA**2)
+        )
+        true = jnp.where(scan.is_stray, stray, (label * on_shape).sum(-1))
+        expected = jnp.matmul(jax.nn.softmax(on_shape), self.anchors, precision="highest")
+        error = jnp.sqrt(jnp.square(expected - scan.places).sum(-1) + 1e-6)
+        return {
+            "anchors": (jax.nn.logsumexp(logits, -1) - true).mean(),
+            "position": jnp.where(scan.is_stray, 0, 10 * error).mean(),
+        }
 
 
 class Placement(NamedTuple):

@@ -23,6 +23,7 @@ from gauss_jax.matching.template.contact import choose_places
 from gauss_jax.matching.template.model import (
     Placement,
     TemplateTransformer,
+    build_model,
     principal_frame,
     read_out,
 )
@@ -73,7 +74,7 @@ class TemplateNetwork(Network):
 
     def __init__(self, config: ConfigDict, variables: Variables, data_name: str) -> None:
         self.config = config = completed(config, template_config())
-        self.model = TemplateTransformer(**config.model.to_dict())
+        self.model = build_model(config)
         self._stored = variables
         self._reads_parts = bool(config.data.partial) or has_adapter(variables)
         self.variables = jax.device_put({"params": variables["params"]})
@@ -173,4 +174,4 @@ class TemplateNetwork(Network):
         found = Verdict(
             min(scores), doubt, turn, as_part, self._taught_itself and is_mesh(samples.shape)
         )
-        return build_encoding(samples, places, spread, trust, found)
+        return build_encoding(samples, places, spread, trust, found, key_channels=3)

@@ -14,11 +14,13 @@ from ml_collections import ConfigDict
 from gauss_jax.bodies.body import load_body, skin
 from gauss_jax.matching.data.collection import NoCorrespondenceError
 from gauss_jax.matching.template.families import Family, open_family
-from gauss_jax.matching.template.model import TemplateTransformer, read_out, template_loss
+from gauss_jax.matching.template.model import TemplateLoss, build_model, read_out
 from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.matching.template.scanning import Scan, Surface, mesh_surface, simulate_scan
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
+from gauss_jax.training.loss import Loss, Objective
+from gauss_jax.training.names import build_module
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import TRAINING_ONLY, Examples, Task, Variables, compute_dtype
 
@@ -61,10 +63,8 @@ def _posed_task(config: ConfigDict, per_face: int) -> Task:
         network = TemplateNetwork(config, variables, family.name)
         return variables | {TRAINING_ONLY: family.revised(network, kept_share)}
 
-    task = _task(config, family, surface)
     return dataclasses.replace(
-        task,
-        init=lambda key: task.init(key) | {TRAINING_ONLY: family.rests([])},
+        _task(config, family, surface, lambda: {TRAINING_ONLY: family.rests([])}),
         batch=lambda step: family(step),  # Not worth a process, to which it could not be sent.
         revisions={
             when: functools.partial(revise, kept) for when, kept in family.revisions.items()
@@ -74,14 +74,20 @@ def _posed_task(config: ConfigDict, per_face: int) -> Task:
 
 
 def _task(
-    config: ConfigDict, family: Family, surface: Callable[[Variables, Array, Batch], Surface]
+    config: ConfigDict,
+    family: Family,
+    surface: Callable[[Variables, Array, Batch], Surface],
+    state: Callable[[], Variables] = dict,
 ) -> Task:
-    model = TemplateTransformer(**config.model.to_dict(), dtype=compute_dtype(config))
+    """`state` gives the first values of the collections that `surface` reads."""
+    model = build_model(config, dtype=compute_dtype(config))
     anchors, batch_size = jnp.asarray(family.template.anchors), config.train.batch_size
+    loss = build_module("loss", config.loss.to_dict(), TemplateLoss, Loss, anchors=anchors)
 
     def init(key: Array) -> Variables:
         few = jnp.zeros((8, 3))
-        return {**model.init(key, few, few), "constants": {"anchors": anchors}}
+        variables = {**model.init(key, few, few), "constants": {"anchors": anchors}, **state()}
+        return variables | (objective.init(key, variables, family) if config.loss.module else {})
 
     def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
         surface_key, scan_key = jax.random.split(key)
@@ -91,14 +97,12 @@ def _task(
         scan = jax.lax.optimization_barrier(scan)
         return scan, jnp.asarray(model.apply(variables, scan.points, scan.normals))
 
-    def loss(variables: Variables, examples: Examples) -> tuple[Array, Variables]:
-        def one(key: Array, example: Batch) -> Array:
-            scan, logits = scan_and_predict(variables, key, example)
-            return template_loss(logits, anchors, scan.places, scan.is_stray)
+    def predict(variables: Variables, examples: Examples) -> tuple[Array, Scan, Variables]:
+        one = functools.partial(scan_and_predict, variables)
+        scans, logits = jax.vmap(one)(examples.keys, examples.batch)
+        return logits, scans, {}
 
-        return jax.vmap(one)(examples.keys, examples.batch).sum(
-            where=examples.mask
-        ) / batch_size, {}
+    objective = Objective(predict, loss, weight=1 / batch_size)
 
     @jax.jit
     def place_error(variables: Variables, batch: Batch) -> Array:
@@ -122,7 +126,7 @@ def _task(
     return Task(
         init=init,
         batch=family,
-        loss=loss,
+        loss=objective,
         validate=lambda variables: float(place_error(variables, held_out)),
         examples=batch_size,
         steps_per_epoch=config.data.steps_per_epoch,

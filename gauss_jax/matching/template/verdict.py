@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gauss_jax.geometry.rigid import fit_similarity
-from gauss_jax.matching.template.places import POSITION_SHARE
+from gauss_jax.matching.embedding import POSITION_SHARE
 
 TRUSTED = 0.3
 COVER_REACH = 0.11  # An anchor is covered by a sample whose place is this near.

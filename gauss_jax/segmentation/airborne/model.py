@@ -30,7 +30,10 @@ class AirborneNetwork(SegmentationNetwork):
 
     def setup(self) -> None:
         super().setup()
-        keys = {field.name for field in dataclasses.fields(self)} - {"parent", "name"}
+        keys = {field.name for field in dataclasses.fields(SegmentationNetwork)} - {
+            "parent",
+            "name",
+        }
         shared = {key: getattr(self, key) for key in keys}
         own: dict[str, Any] = {
             "classes": len(KINDS),
@@ -40,7 +43,10 @@ class AirborneNetwork(SegmentationNetwork):
         self.terrain = SegmentationNetwork(**shared | own)
 
     def survey(self, features: Array, levels: list[Level], train: bool = False) -> Survey:
-        taller = [level._replace(points=level.points * jnp.array(EXAGGERATION)) for level in levels]
+        stretched = [level.points * jnp.array(EXAGGERATION) for level in levels]
+        taller = [
+            own._replace(points=p, coordinates=p) for own, p in zip(levels, stretched, strict=True)
+        ]
         embedding = self.terrain.embed(features, taller, train)
         logits = self.terrain.output(embedding)
         is_terrain = jax.nn.softmax(jax.lax.stop_gradient(logits))[:, TERRAIN_KINDS].sum(-1)

@@ -22,7 +22,7 @@ from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split
 from gauss_jax.segmentation.tiling.terrain import points_per_square_metre
 from gauss_jax.training.split import content_digest
 
-LAYOUT_VERSION = 3
+LAYOUT_VERSION = 4
 SETTINGS = (
     "grid",
     "region_cells",
@@ -46,6 +46,7 @@ class Piece(NamedTuple):
     path: Path
     origin: np.ndarray
     run_centres: np.ndarray
+    run_labels: np.ndarray  # The label at each of those.
     codes: np.ndarray  # The labels that occur.
     counts: np.ndarray  # Of each.
     examples: np.ndarray  # (codes, EXAMPLES, 3)
@@ -108,10 +109,12 @@ def _write_piece(
     codes, counts = np.unique(rows["labels"], return_counts=True)
     labels = rows["labels"].ravel()
     chosen = [rng.choice(np.flatnonzero(labels == code), EXAMPLES) // SAMPLES for code in codes]
+    centres = rows[(starts + np.minimum(starts + RUN, len(rows))) // 2]
     np.savez(
         path.with_suffix(".npz"),
         origin=origin + grid.corner / TICKS_PER_METRE,
-        run_centres=rows["point"][(starts + np.minimum(starts + RUN, len(rows))) // 2],
+        run_centres=centres["point"],
+        run_labels=centres["labels"][:, 0],
         codes=codes,
         counts=counts,
         examples=rows["point"][np.array(chosen)],

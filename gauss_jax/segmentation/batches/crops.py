@@ -41,12 +41,15 @@ def visit_spots(
 ) -> list[Spot]:
     """Each crop is centred on the least visited place, and its points gain (1 − d²/d²max)².
 
-    Scores are kept per run of stored points, which makes replaying a whole epoch cheap.
+    With `data.class_visits` that is times the share of each point's class, so rare classes are
+    visited more often. Scores are kept per run of stored points, which makes replaying a whole
+    epoch cheap.
     """
     scores = [rng.uniform(0, 1e-3, len(piece.run_centres)) for piece in pieces]
     queue = sorted((score.min(), index) for index, score in enumerate(scores))
     spots, runs_per_crop = [], max(1, data.crop_points // RUN)
     turns = np.zeros(len(pieces))
+    shares = _label_shares(pieces) if data.class_visits else None
     for _ in range(count):
         index = heapq.heappop(queue)[1]
         centres, score = pieces[index].run_centres, scores[index]
@@ -54,11 +57,18 @@ def visit_spots(
         distances = _squared_distances(centres, centres[score.argmin()], data)
         covered = _smallest(distances, runs_per_crop)
         gain = np.square(1 - distances[covered] / (distances[covered].max() + 1e-9))
-        score[covered] += gain
+        score[covered] += gain * (shares[index][covered] if shares else 1)
         # With a balance, pieces take turns instead; at 1, equally often whatever their size.
         turns[index] += max(1, len(centres) / runs_per_crop) ** (data.balance - 1)
         heapq.heappush(queue, (turns[index] if data.balance else score.min(), index))
     return spots
+
+
+def _label_shares(pieces: list[Piece]) -> list[np.ndarray]:
+    """For each run of each piece, the share of all points that have the label of its centre."""
+    codes, rows = np.unique(np.concatenate([p.codes for p in pieces]), return_inverse=True)
+    counts = np.bincount(rows, np.concatenate([piece.counts for piece in pieces]))
+    return [counts[np.searchsorted(codes, piece.run_labels)] / counts.sum() for piece in pieces]
 
 
 def one_spot_each(pieces: list[Piece], rng: np.random.Generator) -> list[Spot]:
@@ -76,6 +86,15 @@ def random_transform(data: ConfigDict, rng: np.random.Generator) -> np.ndarray:
             turn_about_z(rng.uniform(0, 2 * np.pi)) * (rng.choice([-1, 1]), 1, 1) @ transform
         )
     return transform.astype(np.float32)
+
+
+def with_augmented_coordinates(levels: list[Level], rng: np.random.Generator) -> list[Level]:
+    """RandLA-Net's augmentation for Semantic3D (Hu et al. 2020). It changes x, y and z as input
+    features, and leaves the offsets between neighbours as they are."""
+    scales = rng.uniform(0.8, 1.2, 3) * (rng.choice([-1, 1]), 1, 1)
+    moved = levels[0].points @ turn_about_z(rng.uniform(0, 2 * np.pi)) * scales
+    moved = (moved + rng.normal(0, 0.001, moved.shape)).astype(np.float32)
+    return [level._replace(coordinates=moved[: len(level.points)]) for level in levels]
 
 
 def _stacked(parts: Sequence[Any]) -> Any:
@@ -150,6 +169,8 @@ class Crops(BatchSource):
             "details": padded(point_details(offsets, attributes, data.grid), size),
             "classes": self._numbers(rows["labels"][sample], size),
         }
+        if augment and data.augment_coordinates:
+            crop["levels"] = with_augmented_coordinates(crop["levels"], rng)
         if data.terrain_points:
             crop["pillars"] = self._pillars(piece, centre, rows, transform, rng)
             crop["pillars"]["features"][:, : ATTRIBUTE_FEATURES * is_bare] = 0

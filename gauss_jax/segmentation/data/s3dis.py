@@ -30,6 +30,7 @@ CLASSES = [
     "clutter",
 ]
 NAMES = dict(enumerate(CLASSES))
+ROOMS = 271
 
 
 def read(path: Path, data: ConfigDict) -> DataSet:
@@ -56,6 +57,7 @@ def read(path: Path, data: ConfigDict) -> DataSet:
         validation,
         test,
         list(NAMES),
+        ROOMS,
     )
 
 

@@ -12,7 +12,7 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import tables
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.io.points import read_points
-from gauss_jax.segmentation.data.sources import Cloud, DataSet
+from gauss_jax.segmentation.data.sources import Cloud, DataSet, hold_out
 
 CLASSES = [
     "man-made terrain",
@@ -33,21 +33,20 @@ SUBMISSIONS = {
     "sg28_station2": "sg28_2",
     "stgallencathedral_station6": "stgallencathedral6",
 }
+LABELLED_STATIONS = 15
 XYZ = "1,2,3"
 NAMES = dict(enumerate(CLASSES, 1))
 
 
 def read(path: Path, data: ConfigDict) -> DataSet:
-    training: list[Cloud] = []
-    validation: list[Cloud] = []
+    labelled: list[Cloud] = []
     test: list[Cloud] = []
     label_files = {file.stem: file for file in path.rglob("*[sS]tation*.labels")}
     for file in sorted(path.rglob("*[sS]tation*.txt")):
         name = MISNAMED.get(file.stem, file.stem)
         station = re.sub(r"(_station\d+).*", r"\1", name.lower())
         if labels := label_files.pop(name, None):
-            cloud = Cloud(name, (file, labels), partial(_read_station, file, labels))
-            (validation if station in VALIDATION else training).append(cloud)
+            labelled.append(Cloud(name, (file, labels), partial(_read_station, file, labels)))
         elif station in SUBMISSIONS and file.stem.endswith("reduced"):
             submission = f"{SUBMISSIONS[station]}-reduced.labels"
             test.append(
@@ -55,9 +54,10 @@ def read(path: Path, data: ConfigDict) -> DataSet:
             )
     if label_files:
         raise GaussJaxError(f"{min(label_files.values())}: has no cloud; unpack its .7z archive")
-    if not training + validation + test:
+    if not labelled + test:
         raise GaussJaxError(f"{path}: holds no Semantic3D stations; unpack the .7z archives first")
-    return DataSet("Semantic3D", training, validation, validation + test, list(NAMES))
+    training, validation = hold_out(labelled, data.validation, VALIDATION)
+    return DataSet("Semantic3D", training, validation, test, list(NAMES), LABELLED_STATIONS)
 
 
 def _label_table(path: Path) -> tables.Table:

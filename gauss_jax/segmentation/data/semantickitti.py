@@ -11,7 +11,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.io.labelled import read_labels
 from gauss_jax.io.points import read_points
-from gauss_jax.segmentation.data.sources import Cloud, DataSet
+from gauss_jax.segmentation.data.sources import Cloud, DataSet, hold_out
 
 # The first raw id of each class is its code, which submissions use.
 CLASSES = {
@@ -36,12 +36,12 @@ CLASSES = {
     "traffic-sign": (81,),
 }
 NAMES = {ids[0]: name for name, ids in CLASSES.items()}
+LABELLED_SCANS, TEST_SCANS = 23_201, 20_351
 
 
 def read(path: Path, data: ConfigDict) -> DataSet:
     root = next((p for p in (path / "dataset/sequences", path / "sequences") if p.is_dir()), path)
-    training: list[Cloud] = []
-    validation: list[Cloud] = []
+    labelled: list[Cloud] = []
     test: list[Cloud] = []
     for file in sorted(root.glob("[0-9][0-9]/velodyne/[0-9]*.bin")):
         sequence = file.parents[1].name
@@ -50,11 +50,11 @@ def read(path: Path, data: ConfigDict) -> DataSet:
             submission = f"sequences/{sequence}/predictions/{labels.name}"
             test.append(Cloud(name, (file,), partial(read_points, file), submission))
         else:
-            cloud = Cloud(name, (file, labels), partial(_read_sweep, file, labels))
-            (validation if sequence == "08" else training).append(cloud)
-    if not training + validation + test:
+            labelled.append(Cloud(name, (file, labels), partial(_read_sweep, file, labels)))
+    if not labelled + test:
         raise GaussJaxError(f"{path}: holds no sequences/NN/velodyne/*.bin scans")
-    return DataSet("SemanticKITTI", training, validation, validation + test, list(NAMES))
+    training, validation = hold_out(labelled, data.validation, official=("08",))
+    return DataSet("SemanticKITTI", training, validation, test, list(NAMES), LABELLED_SCANS)
 
 
 def _read_sweep(file: Path, label_file: Path) -> Iterator[Points]:
@@ -62,7 +62,8 @@ def _read_sweep(file: Path, label_file: Path) -> Iterator[Points]:
     for ids in CLASSES.values():
         codes[list(ids)] = ids[0]
     labels = codes[read_labels(label_file)]
-    xyz = np.concatenate([points.xyz for points in read_points(file)])
+    chunks = list(read_points(file))
+    xyz, remission = (np.concatenate([getattr(c, k) for c in chunks]) for k in ("xyz", "intensity"))
     if len(labels) != len(xyz):
         raise GaussJaxError(f"{label_file}: has {len(labels)} labels for {len(xyz)} points")
-    yield Points(xyz, labels)
+    yield Points(xyz, labels, intensity=remission)

@@ -25,7 +25,7 @@ class Cloud(NamedTuple):
     name: str
     files: tuple[Path, ...]
     read: Callable[[], Iterator[Points]]
-    submission: str | None = None  # For a cloud without labels: where its predictions belong.
+    submission: str = ""  # For a cloud without labels: where its predictions belong.
     recipe: str = ""  # For a generated cloud: what it depends on, besides its files.
 
     @property
@@ -40,8 +40,15 @@ class DataSet(NamedTuple):
     name: str
     training: list[Cloud]
     validation: list[Cloud]  # Chooses the best checkpoint.
-    test: list[Cloud]  # What `evaluate` scores, or writes a submission for.
+    test: list[Cloud]  # If they have no labels, `evaluate` writes a submission for them.
     codes: list[int]  # In the order of the network's outputs. If empty, the data decides.
+    official_count: int = 0  # Of the labelled clouds in a published data set.
+
+    def shortfall(self) -> str:
+        """Words to add to the name of a published data set of which only a part is there."""
+        labelled = {c.name for c in self.training + self.validation + self.test if not c.submission}
+        is_part = len(labelled) < self.official_count
+        return f"; only {len(labelled):,} of its {self.official_count:,} labelled clouds" * is_part
 
     def split(self) -> Split | None:
         roles = [
@@ -51,15 +58,32 @@ class DataSet(NamedTuple):
         return Split(*roles) if any(roles) else None
 
 
-def hold_out(clouds: list[Cloud], validation: str) -> tuple[list[Cloud], list[Cloud]]:
-    """`validation` is "auto" for one cloud in eight, or names separated by commas."""
-    if validation == "auto":
-        order = random_stream(0, "split").permutation(len(clouds))
-        names = {clouds[index].name for index in order[: max(len(clouds) // 8, len(clouds) > 2)]}
+def named(clouds: list[Cloud], names: str, setting: str) -> list[Cloud]:
+    """`names` are separated by commas. One also stands for all that begin with it and then "_",
+    such as the scans of a sequence, unless a cloud has just that name."""
+    exact, chosen = {cloud.name for cloud in clouds}, set()
+    for name in filter(None, names.split(",")):
+        found = {name} & exact or {own for own in exact if own.startswith(f"{name}_")}
+        if not found:
+            raise GaussJaxError(f"{setting} names {name}, which is not one of the clouds")
+        chosen |= found
+    return [cloud for cloud in clouds if cloud.name in chosen]
+
+
+def hold_out(
+    clouds: list[Cloud], validation: str, official: tuple[str, ...] = ()
+) -> tuple[list[Cloud], list[Cloud]]:
+    """`validation` is names, or "auto": the `official` clouds, or else one in eight."""
+    if validation != "auto":
+        held = named(clouds, validation, "data.validation")
+    elif official:
+        held = [
+            c for c in clouds if f"{c.name.lower()}_".startswith(tuple(f"{o}_" for o in official))
+        ]
     else:
-        names = set(filter(None, validation.split(",")))
-    if unknown := names - {cloud.name for cloud in clouds}:
-        raise GaussJaxError(f"data.validation names {min(unknown)}, which is not a training cloud")
+        order = random_stream(0, "split").permutation(len(clouds))
+        held = [clouds[index] for index in order[: max(len(clouds) // 8, len(clouds) > 2)]]
+    names = {cloud.name for cloud in held}
     return [c for c in clouds if c.name not in names], [c for c in clouds if c.name in names]
 
 

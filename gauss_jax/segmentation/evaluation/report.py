@@ -10,13 +10,12 @@ from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points
-from gauss_jax.io.labelled import write_labelled
 from gauss_jax.io.points import file_units, preview_points
 from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers, class_sets
-from gauss_jax.segmentation.data.benchmarks import READERS
-from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes, open_data
-from gauss_jax.segmentation.data.sources import Cloud, labelled_files, training_folder
+from gauss_jax.segmentation.data.benchmarks import READERS, TEST_CLOUDS
+from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes
+from gauss_jax.segmentation.data.sources import Cloud
 from gauss_jax.segmentation.evaluation.ground import (
     ground_figures,
     mean_ground_figures,
@@ -27,8 +26,11 @@ from gauss_jax.segmentation.evaluation.scoring import (
     headline_figures,
     scores,
 )
+from gauss_jax.segmentation.evaluation.selection import chosen_clouds
+from gauss_jax.segmentation.evaluation.submission import write_archive, write_predictions
 from gauss_jax.segmentation.segmenter import Segmenter
-from gauss_jax.training.runs import Run, check_unchanged
+from gauss_jax.training.definition import Selection
+from gauss_jax.training.runs import Run
 from gauss_jax.viz.clouds import class_picture
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
@@ -41,29 +43,7 @@ PUBLISHED = {
 MOST_CLOUD_ROWS = 20
 
 
-def held_out_clouds(model: Segmenter, run: Run, path: str | None) -> list[Cloud]:
-    data, codes = model.config.data, model.codes.tolist()
-    if not (path or data.path or data.source == "generated"):
-        raise GaussJaxError("this model has no held-out data of its own; give --data")
-    if data.source in READERS or not (path or data.path):
-        clouds = open_data(data, path or data.path).test
-    elif (folder := Path(path or data.path) / "val").is_dir():
-        clouds = labelled_files(folder, data, codes)
-    elif path:
-        clouds = labelled_files(folder.parent, data, codes)
-    elif run.split:
-        every = labelled_files(training_folder(folder.parent), data, codes)
-        clouds = [every[k] for k in run.split.held_out([c.digest() for c in every], data.path)]
-    else:
-        source = open_data(data, data.path)
-        check_unchanged(run, source.name, data.path)
-        clouds = source.test
-    if not clouds:
-        raise GaussJaxError(f"{path or data.path}: has no held-out clouds to score; give --data")
-    return clouds
-
-
-def _predict(model: Segmenter, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+def _predict(model: Segmenter, cloud: Cloud, votes: int) -> tuple[np.ndarray, np.ndarray]:
     """True labels and predicted codes."""
     true = []
 
@@ -73,7 +53,7 @@ def _predict(model: Segmenter, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
                 true.append(points.labels.astype(np.int32))
             yield points
 
-    predicted = model.label(chunks(), cloud.source, model.config.data.votes).labels
+    predicted = model.label(chunks(), cloud.source, votes).labels
     return np.concatenate(true or [np.zeros(0, np.int32)]), predicted
 
 
@@ -96,25 +76,40 @@ def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np
     return total
 
 
-def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
+def iou_error(model: Segmenter, clouds: list[Cloud]) -> float:
+    """1 − mIoU, with one vote."""
+    return 1 - scores(sum(_confusion(*_predict(model, c, 1), model.codes) for c in clouds))["mIoU"]
+
+
+def _submit(
+    model: Segmenter, run: Run, clouds: list[Cloud], votes: int, scratch: Path, out: Path
+) -> str:
+    write_predictions(model, run, clouds, votes, out / "submission")
+    write_archive(clouds, out / "submission", scratch / "submission.zip")
+    text = f"Predictions for {len(clouds):,} unlabelled clouds are in submission.zip."
+    needed = TEST_CLOUDS[model.config.data.source]
+    return text + f" The benchmark needs all {needed:,}." * (len(clouds) < needed)
+
+
+def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
     names = class_names(model.config.data, model.codes.tolist())
     is_asprs = has_asprs_codes(model.config.data)
-    total, submitted = np.zeros((len(names), len(names)), int), 0
+    total = np.zeros((len(names), len(names)), int)
     clouds: list[dict[str, Any]] = []
     by_cloud: dict[str, dict[str, float | None]] = {}
-    chosen = held_out_clouds(model, run, data)[:limit]
+    if selection.votes is not None and selection.votes < 1:
+        raise GaussJaxError(f"votes is {selection.votes}; it must be at least 1")
+    every, votes = (
+        chosen_clouds(run, model.config.data, selection),
+        selection.votes or model.config.data.votes,
+    )
+    chosen, submitted = [c for c in every if not c.submission], [c for c in every if c.submission]
     for cloud in tqdm(chosen, "Scoring", leave=False, disable=None):
-        true, predicted = _predict(model, cloud)
-        if cloud.submission:
-            target = out / "submission" / cloud.submission
-            target.parent.mkdir(parents=True, exist_ok=True)
-            write_labelled(cloud.files[0], target, predicted, {})
-            submitted += 1
-            continue
+        true, predicted = _predict(model, cloud, votes)
         if not clouds:
             rows, xyz = preview_points(cloud.read(), len(true))
             views = {f"{cloud.name}: truth": true[rows], "prediction": predicted[rows]}
-            class_picture(xyz, views, names).savefig(out / "segmentation.png")
+            class_picture(xyz, views, names).savefig(scratch / "segmentation.png")
         confusion = _confusion(true, predicted, model.codes)
         clouds.append({"cloud": cloud.name, **headline_figures(confusion, list(names), is_asprs)})
         if is_asprs:
@@ -122,7 +117,9 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
         by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
         total += confusion
     if not total.any() and not submitted:
-        raise GaussJaxError(f"{data or run.name}: has no points labelled with the codes {[*names]}")
+        raise GaussJaxError(
+            f"{selection.data or run.name}: has no points labelled with the codes {[*names]}"
+        )
 
     headline = headline_figures(total, list(names), is_asprs) if clouds else {}
     headline |= mean_ground_figures(clouds)
@@ -143,9 +140,10 @@ def evaluate(model: Segmenter, run: Run, data: str | None, limit: int | None, ou
     if run.config.data.source in PUBLISHED:
         text.append(f"Published mIoU, in percent: {PUBLISHED[run.config.data.source]}.")
     if submitted:
-        text.append(f"Predictions for {submitted} unlabelled clouds are in submission/.")
+        text.append(_submit(model, run, submitted, votes, scratch, out))
     record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
     record |= {
+        "votes": votes,
         "headline": headline,
         "classes": classes,
         "clouds": [row | {"IoU": by_cloud[row["cloud"]]} for row in clouds],

@@ -28,6 +28,7 @@ def end_to_end(levels: list[Level], is_real: Any) -> list[Level]:
     return [
         Level(
             flat(level.points),
+            flat(level.coordinates),
             flat(level.mask & is_real[:, None]),
             shifted(level.neighbours, level),
             shifted(level.pooling, level),
@@ -52,6 +53,7 @@ class SegmentationNetwork(nn.Module):
     threshold: float
     aggregation: str
     coordinates: bool
+    coordinate_units: tuple[float, ...]
     head_widths: tuple[int, ...]
     dropout: float
     point_head: bool
@@ -63,6 +65,8 @@ class SegmentationNetwork(nn.Module):
             raise GaussJaxError(
                 "model.widths, model.blocks and model.ratios need one entry per level"
             )
+        if len(self.coordinate_units) != 3:
+            raise GaussJaxError("model.coordinate_units needs a length for each of x, y and z")
         super().__post_init__()
 
     def setup(self) -> None:
@@ -132,7 +136,11 @@ class SegmentationNetwork(nn.Module):
 
     @nn.nowrap
     def _located(self, features: Array, level: Level) -> Array:
-        return jnp.concatenate([level.points, features], -1) if self.coordinates else features
+        if not self.coordinates:
+            return features
+        return jnp.concatenate(
+            [level.coordinates / np.float32(self.coordinate_units), features], -1
+        )
 
     @nn.nowrap
     def _unit(

@@ -13,6 +13,7 @@ class Level(NamedTuple):
     """One resolution of the input. The next is a subset of it."""
 
     points: Any  # (n, 3)
+    coordinates: Any  # (n, 3): the points as input features, which training may augment alone
     mask: Any  # (n,), False for padding
     neighbours: Any  # (n, K)
     pooling: Any  # (coarser, K): the neighbours of the points that go on to the next level
@@ -70,9 +71,11 @@ def build_pyramid(points: np.ndarray, size: int, model: ConfigDict, axes: int = 
             _padded_indices(found, size, size),
             _padded_indices(nearest, size, coarser_size),
         )
-        arrays = padded(points, size), mask, neighbours, neighbours[:coarser_size], nearest
+        own = padded(points, size)
+        arrays = own, own, mask, neighbours, neighbours[:coarser_size], nearest
         levels.append(Level._make(arrays))
         points, size = points[:kept], coarser_size
     nothing = np.zeros(0, np.int32)
-    last = padded(points, size), np.arange(size) < len(points), nothing, nothing, nothing
+    own = padded(points, size)
+    last = own, own, np.arange(size) < len(points), nothing, nothing, nothing
     return [*levels, Level._make(last)]

@@ -19,12 +19,12 @@ from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import RANDOM_POSES, loose_files
+from gauss_jax.matching.embedding import build_template
 from gauss_jax.matching.pipeline.relief import NODES
 from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
 from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.families import Family
 from gauss_jax.matching.template.network import TemplateNetwork
-from gauss_jax.matching.template.places import build_template
 from gauss_jax.matching.template.rigging.fits import Attempt, Fitter
 from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
 from gauss_jax.matching.template.rigging.posing import random_pose

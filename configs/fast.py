@@ -1,0 +1,12 @@
+"""The paper's network at a quarter of its width, by a recipe that needs far fewer examples.
+
+python train.py --config=configs/fast.py
+"""
+
+from ml_collections import ConfigDict
+
+from gauss_jax.matching.config import fast_config
+
+
+def get_config() -> ConfigDict:
+    return fast_config()

@@ -1,0 +1,46 @@
+"""The segmentation task. Each method imports what it needs, so that loading a model is quick."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ml_collections import ConfigDict
+
+from gauss_jax.segmentation.config import stpc_config
+from gauss_jax.segmentation.segmenter import Segmenter
+from gauss_jax.training.definition import Selection, Study, TaskDefinition
+from gauss_jax.training.runs import Run
+from gauss_jax.training.task import Task
+
+if TYPE_CHECKING:
+    from gauss_jax.viz.report import Report
+
+
+class Segmentation(TaskDefinition):
+    def defaults(self) -> ConfigDict:
+        return stpc_config()
+
+    def build(self, config: ConfigDict) -> Task:
+        from gauss_jax.segmentation.task import build_task
+
+        return build_task(config)
+
+    def load(self, run: Run) -> Segmenter:
+        return Segmenter(run.config, run.variables)
+
+    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> "Report":
+        from gauss_jax.segmentation.evaluation.report import evaluate
+
+        return evaluate(self.load(run), run, selection, scratch, out)
+
+    def tester(self, untrained: Run, selection: Selection) -> Callable[[Run], float]:
+        from gauss_jax.segmentation.evaluation.report import iou_error
+        from gauss_jax.segmentation.evaluation.selection import chosen_clouds
+
+        clouds = chosen_clouds(untrained, untrained.config.data, selection)
+        return lambda run: iou_error(self.load(run), clouds)
+
+    def studies(self) -> dict[str, Study]:
+        from gauss_jax.segmentation.studies import coefficients
+
+        return {"coefficients": coefficients}
