@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
@@ -15,7 +15,10 @@ demo: .venv/installed
 	@echo "Pictures: runs/demo_match/match.html (shipped model), runs/demo/match.png (just trained)"
 
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

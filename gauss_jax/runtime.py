@@ -1,5 +1,6 @@
 """Process-wide set-up for commands and training. Importing the library changes none of this."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -29,6 +30,18 @@ def compile_quickly_on_gpus() -> None:
     has_cuda = any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
     if has_cuda and TRITON_FLAG not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {TRITON_FLAG}=false".strip()
+
+
+def device_per_core(most: int) -> None:
+    """XLA cannot spread small operations over cores, but it runs devices side by side.
+
+    This counts only before JAX first computes, and gives way to JAX_NUM_CPU_DEVICES.
+    """
+    import jax
+
+    if jax.config.values["jax_num_cpu_devices"] < 0:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", min(usable_cores(), most))
 
 
 def cache_folder() -> Path:

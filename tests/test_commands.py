@@ -103,6 +103,12 @@ def test_matching_studies_agree_with_each_other(tmp_path, stored_runs):
     assert study(tmp_path, "curves", run)["loss"]["pair"][0] == [1, 2, 3, 4, 5, 6]
 
 
+def test_the_errors_of_several_runs_are_shown_on_the_same_pairs(tmp_path, stored_runs):
+    runs = stored_runs / "pair", stored_runs / "template"
+    together = study(tmp_path, "errors", *runs)["pairs"][:2]
+    assert together == [study(tmp_path, "errors", run)["pairs"][0] for run in runs]
+
+
 def test_coefficients_of_a_neighbour_sum_to_nearly_one(tmp_path, stored_runs):
     (layer,) = study(tmp_path, "coefficients", stored_runs / "stpc")["coefficients"].values()
     np.testing.assert_allclose(np.sum(layer, axis=1), np.ones(6), atol=0.03)

@@ -52,13 +52,14 @@ def test_commands_leave_other_files_alone(tmp_path, capsys, stored_runs):
     np.savetxt(cloud := tmp_path / "station1.txt", laspy.read(tile).xyz)
     (tmp_path / "station1.labels").write_text("1\n2\n")
     (tmp_path / "in/summary.json").write_text(json.dumps({"files": ["tile.las"]}))
+    np.savez(arrays := tmp_path / "mine.npz", points=np.eye(3))
     before, model = contents(tmp_path), ("--model", stored_runs / "stpc")
     for cause, *arguments in (
         ("no record of writing", "segment", cloud, *model, "--out", tmp_path),
         ("is also an input", "segment", tile, *model, "--out", tile.parent / "new/../tile.las"),
         ("another kind", "segment", tile, *model, "--out", cloud),
         ("no record of writing", "match", cloud, cloud, "--out", tile.parent),
-        ("another kind", "export", "--workdir", stored_runs / "stpc", "--out", tile),
+        ("another kind", "export", "--workdir", stored_runs / "stpc", "--out", arrays),
     ):
         assert cause in refusal(capsys, *arguments)
         assert contents(tmp_path) == before

@@ -182,6 +182,7 @@ def test_semantic_kitti_trains_scores_and_submits(tmp_path):
         "car": 175,
         "road": 350,
     }
+    gauss_jax.evaluate(tmp_path / "run", split="test")
     submitted = np.fromfile(tmp_path / "run/submission/sequences/11/predictions/000003.label", "u4")
     assert len(submitted) == 700
     assert set(submitted) <= {row["code"] for row in report.data["classes"]}

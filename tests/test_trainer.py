@@ -52,6 +52,7 @@ def test_padded_micro_batches_follow_adam(tmp_path):
         assert row["loss"] == pytest.approx(np.square(misses).sum(), rel=1e-4)
         assert row["seconds_per_step"] > 0
         gradient = 2 * misses.sum(0)
+        assert row["gradient_norm"] == pytest.approx(2**0.5 * np.linalg.norm(gradient), rel=1e-3)
         first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
         weight -= 0.1 * first / (1 - 0.9**step) / np.sqrt(second / (1 - 0.999**step))
     assert len(logged) == 8

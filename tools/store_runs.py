@@ -5,6 +5,7 @@
 Run this once for each new format version. It never replaces an archive.
 """
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -40,8 +41,12 @@ def main() -> None:
             run = Path(scratch) / name
             gauss_jax.train(tiny_config(name), run)
             np.save(run.with_suffix(".npy"), outputs(run))
-            # These two name the machine that wrote them.
+            # These name the machine that wrote them.
             shutil.rmtree(run / "tensorboard")
+            (run / "log.txt").unlink()
+            record = json.loads((run / "config.json").read_text())
+            del record["environment"]
+            (run / "config.json").write_text(json.dumps(record, indent=2))
             for marker in run.rglob("commit_success.txt"):
                 marker.write_text("")
         shutil.make_archive(str(archive), "zip", scratch)

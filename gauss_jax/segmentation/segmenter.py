@@ -226,15 +226,14 @@ class Segmenter:
             inputs = padded(features.take(cells, axis=0), size), levels, coarse
             return window[0], np.argsort(order)[: len(window[0])], inputs
 
-        embedding = None  # As wide as the network turns out to make it.
+        # A region's own cells may all be noise. One window still tells the embedding's width.
+        wanted = grid.is_core if grid.is_core.any() else np.arange(len(grid.points)) == 0
         share = SURVEYED_CORE_SHARE if surveyed else CORE_SHARE
-        windows = cover(
-            (grid.points @ turn)[:, : 2 if data.columns else 3], grid.is_core, size, share
-        )
-        for core, rows, inputs in prefetched(prepare, windows):
+        windows = cover((grid.points @ turn)[:, : 2 if data.columns else 3], wanted, size, share)
+        for number, (core, rows, inputs) in enumerate(prefetched(prepare, windows)):
             stop_if_interrupted()  # Only the main thread hears of it by itself.
             found = np.asarray(_embed(self.model, self.variables, *inputs))
-            if embedding is None:
+            if not number:
                 embedding = np.zeros((len(grid.points), found.shape[1]), np.float16)
             embedding[core] = found[rows]
         return embedding

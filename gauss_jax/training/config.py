@@ -22,6 +22,7 @@ FREE_ON_RESUME = frozenset(
         "train.checkpoint_every",
         "train.validate_every",
         "train.parallel",
+        "train.device_per_core",
         "train.micro_batch",
         "train.workers",
         "train.init_from",
@@ -51,6 +52,7 @@ def task_config(task: str, **sections: dict[str, Any]) -> ConfigDict:
                 "checkpoint_every": 100,
                 "validate_every": config_dict.placeholder(int),
                 "parallel": "jit",
+                "device_per_core": False,
                 "precision": "float32",
                 "init_from": config_dict.placeholder(str),
                 "test_data": config_dict.placeholder(str),
@@ -76,7 +78,7 @@ def check_training(config: ConfigDict) -> None:
     choose("train.precision", config.train.precision, ("float32", "tensorfloat32", "bfloat16"))
     for key, value in config.train.items():
         least = 0 if key in ("workers", "planes") else 1
-        if isinstance(value, int) and value < least:
+        if type(value) is int and value < least:
             raise GaussJaxError(f"train.{key} is {value}; it must be at least {least}")
     if config.seed < 0:
         raise GaussJaxError(f"seed is {config.seed}; it must not be negative")

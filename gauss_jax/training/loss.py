@@ -1,7 +1,8 @@
 """From the loss of one example to that of a batch."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -24,7 +25,8 @@ class Loss(nn.Module):
         raise NotImplementedError
 
 
-class Objective(NamedTuple):
+@dataclass(frozen=True)
+class Objective:
     """A `Task.loss` that runs a network and then a `Loss`."""
 
     # Gives the loss's two arguments, with a first axis over the examples, and the changed state.

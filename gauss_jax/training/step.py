@@ -56,7 +56,7 @@ def device_step(
             terms, changed = task.loss(model_state | _collections(trained), examples)
             named = terms if isinstance(terms, dict) else {}
             figures = {f"loss/{name}": term for name, term in named.items()}
-            figures["loss"] = sum(jax.tree.leaves(terms))
+            figures["loss"] = jax.tree.reduce(jnp.add, terms)
             return figures["loss"], (figures, model_state | changed)
 
         def one_pass(carry: Any, inputs: Any) -> tuple[Any, Figures]:

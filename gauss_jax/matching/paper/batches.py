@@ -213,7 +213,7 @@ class OwnPairs(PairBatches):
         pairs = np.array([rng.choice(len(self._stack), 2, replace=False) for _ in range(count)])
         return np.array(
             [
-                [at_surreal_size(self._stack[index, own]) for index in pair]
+                [at_surreal_size(self._stack[index][own]) for index in pair]
                 for pair, own in zip(pairs[rows], vertices, strict=True)
             ]
         )

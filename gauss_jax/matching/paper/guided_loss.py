@@ -51,10 +51,11 @@ class GuidedLoss(Loss):
         def attention(head: Array, *blocks: tuple[slice, slice, Array]) -> Array:
             """Cross-entropy of a head's weights, with labels for X's rows and for Y's."""
             totals = jax.nn.logsumexp(head, 1)
-            return sum(
-                (totals[rows] - (head[rows, columns] * labels).sum(1)).mean() / 2
+            entropies = [
+                totals[rows] - (head[rows, columns] * labels).sum(1)
                 for rows, columns, labels in blocks
-            )
+            ]
+            return jnp.concatenate(entropies).mean()
 
         nearest = _soft_labels(jnp.concatenate([x, y]), pair["anchors"], ANCHOR_SIGMA)
         middle, late = (

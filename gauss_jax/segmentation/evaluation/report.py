@@ -78,7 +78,8 @@ def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np
 
 def iou_error(model: Segmenter, clouds: list[Cloud]) -> float:
     """1 − mIoU, with one vote."""
-    return 1 - scores(sum(_confusion(*_predict(model, c, 1), model.codes) for c in clouds))["mIoU"]
+    confusions = [_confusion(*_predict(model, cloud, 1), model.codes) for cloud in clouds]
+    return 1 - scores(np.sum(confusions, 0))["mIoU"]
 
 
 def _submit(

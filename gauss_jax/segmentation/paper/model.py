@@ -139,7 +139,7 @@ class SegmentationNetwork(nn.Module):
         if not self.coordinates:
             return features
         return jnp.concatenate(
-            [level.coordinates / np.float32(self.coordinate_units), features], -1
+            [level.coordinates / np.array(self.coordinate_units, np.float32), features], -1
         )
 
     @nn.nowrap
