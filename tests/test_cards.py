@@ -36,6 +36,7 @@ def test_a_config_has_the_settings_of_each_shipped_model(name):
     ("folder", "row"),
     [("faust1k", "FAUST1k"), ("faust_remeshed", "FAUST remeshed, with"), ("shrec19", "12 shapes")],
 )
+@pytest.mark.slow
 def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
     # Only FAUST1k has more pairs than these.
     benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), 20)
@@ -48,11 +49,13 @@ def aerial_report(real_data, folder, out):
     return record["headline"], {row["cloud"]: row for row in record["clouds"]}
 
 
+@pytest.mark.slow
 def test_the_ground_filter_is_as_good_as_its_card(real_data, tmp_path):
     headline, _ = aerial_report(real_data, "aerial_test/isprs", tmp_path)
     assert headline["ground error"] < (1 + SLACK) * stated("aerial", "ISPRS filter test, mean")
 
 
+@pytest.mark.slow
 def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
     headline, tiles = aerial_report(real_data, "aerial_test", tmp_path)
     assert headline["terrain error"] < (1 + SLACK) * stated("aerial", "Terrain error, mean")
@@ -65,6 +68,7 @@ def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
 
 
 @pytest.mark.parametrize(("folder", "row"), [("views", "Views of"), ("cuts", "Cuts by")])
+@pytest.mark.slow
 def test_partial_scans_are_as_good_as_their_card(folder, row, real_data):
     place, network = real_data / "matching/faust_partial" / folder, gauss_jax.load("human")
     parts, wholes = read_parts(place), read_collection(real_data / "matching/faust_remeshed")
@@ -74,6 +78,7 @@ def test_partial_scans_are_as_good_as_their_card(folder, row, real_data):
     assert all(pair["is confident"] for pair in found)
 
 
+@pytest.mark.slow
 def test_evaluate_scores_partial_scans_and_fits(real_data, tmp_path):
     cuts, clouds = (
         gauss_jax.evaluate("human", str(real_data / "matching" / name), tmp_path, limit=2).data

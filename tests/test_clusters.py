@@ -45,6 +45,7 @@ def train_in_bucket(folder, kill_at):
     return finish(process, 0 if kill_at == NEVER else -signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_survives_kills_before_during_and_after_its_first_save(tmp_path):
     run = tmp_path / "bucket/run"
     train_in_bucket(tmp_path, "tensorboard")

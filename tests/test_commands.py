@@ -72,6 +72,7 @@ def test_bad_settings_are_refused(argument, cause, tmp_path, capsys):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_own_shapes_fine_tune_and_are_scored_on_their_held_out_part(tmp_path, stored_runs):
     for index in range(5):
         write_ply(tmp_path / f"{index}.ply", creature(np.random.default_rng(index)))
@@ -114,6 +115,7 @@ def test_coefficients_of_a_neighbour_sum_to_nearly_one(tmp_path, stored_runs):
     np.testing.assert_allclose(np.sum(layer, axis=1), np.ones(6), atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_repeat_finished_work(tmp_path):
     arguments = tmp_path, "sweep", "layers", "--config", tiny("pair")
     first, written = study(*arguments), (tmp_path / "all_seed0/evaluation.json").stat().st_mtime_ns
@@ -143,6 +145,7 @@ SMALL = {
         ("train_on_laz", 80, 100),
     ],
 )
+@pytest.mark.slow
 def test_examples_reach_what_they_print(name, low, high, tmp_path):
     settings = (f"--config.{setting}" for setting in SMALL.get(name, "").split())
     printed = python(ROOT / f"examples/{name}.py", tmp_path, *settings)

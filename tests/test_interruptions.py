@@ -12,6 +12,7 @@ LONG = "--config.train.steps=100000"
 
 
 @pytest.mark.parametrize(("name", "polite"), [("pair", signal.SIGTERM), ("stpc", signal.SIGINT)])
+@pytest.mark.slow
 def test_an_interrupted_run_equals_an_uninterrupted_one(name, polite, tmp_path):
     run = tmp_path / "run"
     process = start_training(name, run, LONG, "--config.train.checkpoint_every=1000")

@@ -21,6 +21,7 @@ from tests.helpers import tiny_config
 QUIET = "train.log_every=50", "train.checkpoint_every=1000", "train.validate_every=1000"
 
 
+@pytest.mark.slow
 def test_the_papers_matcher_learns_where_points_go(tmp_path):
     """Each shape is one cloud with its axes permuted: x goes to y, y to z, or the reverse."""
     cloud = np.random.default_rng(0).normal(0, 1, (40, 3)) * (0.5, 0.1, 0.1)
@@ -47,6 +48,7 @@ def test_the_papers_matcher_learns_where_points_go(tmp_path):
         assert error < 0.25 * np.linalg.norm(x - y, axis=1).mean()
 
 
+@pytest.mark.slow
 def test_the_template_network_learns_the_parts_of_a_shape(tmp_path):
     along = np.linspace(0, 1, 400)[:, None]
     for index in range(3):  # A horn, whose two ends differ.
@@ -64,6 +66,7 @@ def test_the_template_network_learns_the_parts_of_a_shape(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["stpc", "aerial"])
+@pytest.mark.slow
 def test_stpc_learns_ground_trees_and_roofs(name, tmp_path):
     gauss_jax.train(
         tiny_config(
@@ -82,6 +85,7 @@ def test_stpc_learns_ground_trees_and_roofs(name, tmp_path):
         assert np.mean(found[scene.labels == code] == code) > 0.75
 
 
+@pytest.mark.slow
 def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     rng = np.random.default_rng(0)
     room = tmp_path / "Area_1/office_1/Annotations"

@@ -37,6 +37,7 @@ def one_device(request, tmp_path_factory):
 
 @pytest.mark.xdist_group("parallel")
 @pytest.mark.parametrize("launcher", ["jit", "pmap"])
+@pytest.mark.slow
 def test_three_examples_on_four_devices_give_the_same_update(one_device, launcher, tmp_path):
     name, expected = one_device
     finish(
@@ -53,6 +54,7 @@ def test_worker_processes_give_the_identical_update(one_device, tmp_path):
 
 
 @pytest.mark.xdist_group("parallel")
+@pytest.mark.slow
 def test_two_processes_resume_one_and_give_the_same_update(one_device, tmp_path):
     name, expected = one_device
     finish(start_training(name, tmp_path, "--config.train.steps=1", RATE))
@@ -78,6 +80,7 @@ def test_the_step_lowers_for_accelerators(name, backend, platform, monkeypatch):
 
 
 @pytest.mark.xdist_group("parallel")
+@pytest.mark.slow
 def test_two_processes_save_all_kinds_of_checkpoint_in_the_same_steps(tmp_path):
     often = "--config.train.checkpoint_every=1", "--config.train.validate_every=1"
     for process in start_two_processes("pair", tmp_path, "--config.train.steps=24", *often):

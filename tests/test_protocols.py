@@ -77,6 +77,7 @@ def test_semantic3d_augments_the_coordinates_that_are_features_and_no_offsets(tm
         assert np.corrcoef(moved[:, 2], points[:, 2])[0, 1] > 0.999
 
 
+@pytest.mark.slow
 def test_only_the_chosen_split_is_labelled_and_a_submission_resumes(tmp_path, monkeypatch):
     write_scans(tmp_path, "00_000000", "08_000000", "11_000000", "11_000001", "12_000000")
     keys = "source=semantickitti", f"path={tmp_path}", "attributes=none", "steps_per_epoch=0"

@@ -98,6 +98,7 @@ def test_code_that_comes_with_a_run_is_not_imported(named_run, tmp_path):
     assert not (run / "was_run").exists()
 
 
+@pytest.mark.slow
 def test_a_named_segmentation_model_and_loss_are_honoured(importable, tmp_path):
     names = "model.module=my_research:LastClass", "loss.module=my_research:SmallEmbedding"
     gauss_jax.train(tiny_config("stpc", *names, "train.steps=1"), tmp_path / "run")
@@ -167,6 +168,7 @@ def test_a_descriptor_network_needs_no_positions_in_its_first_channels():
     assert misses.mean() < 0.01 * np.ptp(a.vertices, axis=0).max()
 
 
+@pytest.mark.slow
 def test_own_meshes_train_alike_in_any_units_and_under_their_own_name(tmp_path):
     shapes = [creature(np.random.default_rng(index)) for index in range(6)]
     (tmp_path / "herd").mkdir()

@@ -63,6 +63,7 @@ def test_large_and_long_faces_are_evened_out(mesh):
     assert len(build_skeleton(net).parents) > 5
 
 
+@pytest.mark.slow
 def test_an_unlabelled_folder_trains_resumes_and_is_evaluated(tmp_path, monkeypatch):
     monkeypatch.setattr("gauss_jax.matching.template.rigging.family.REVISIONS", {0.5: 1.0})
     # The fits of so young a network are bad, and would all be dropped.

@@ -194,6 +194,7 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path, capsys):
         gauss_jax.segment(XYZ * (1, np.nan, 1))
 
 
+@pytest.mark.slow
 def test_own_codes_come_back_and_an_edited_file_is_read_afresh(tmp_path, capsys):
     data, run, path = tile(), tmp_path / "run", f"data.path={tmp_path / 'a.laz'}"
     data.classification = SCENE.labels
@@ -219,6 +220,7 @@ def test_own_codes_come_back_and_an_edited_file_is_read_afresh(tmp_path, capsys)
     )
 
 
+@pytest.mark.slow
 def test_a_model_reads_intensity_on_any_scale_and_names_its_classes(tmp_path):
     data, is_paint = tile(XYZ * (1, 1, 0)), XYZ[:, 0] % 8 < 3
     data.classification, data.intensity = 11 + is_paint, np.where(is_paint, 900, 200)

@@ -22,7 +22,7 @@ from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.evaluation.ground import terrain_error
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.segmentation.loss import crop_losses, label_weights
-from gauss_jax.segmentation.tiling import regions
+from gauss_jax.segmentation.tiling import covariance, regions
 from gauss_jax.segmentation.tiling.grid import cell_features, subsample
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid
 from gauss_jax.segmentation.tiling.windows import cover
@@ -225,3 +225,32 @@ def test_terrain_error_counts_the_cells_where_two_planes_part(rng):
     for height, error in ((0.4, 0), (0.6, is_roof.mean())):
         xyz = ground + np.outer(is_roof, (0, 0, height))
         assert terrain_error(partial(np.array_split, xyz, 3), ~is_roof, np.ones(400, bool)) == error
+
+
+@settings(max_examples=8)
+@given(GENERATORS)
+def test_covariance_features_are_those_of_the_raw_points_in_the_nearest_cells(rng):
+    data = tiny_config("stpc", "data.heights=False", "data.covariance_scales=(1, 4)").data
+    xyz = rng.uniform(0, (5, 4, 1.6), (900, 3)).round(3)
+    xyz[0] = 0
+    with regions.split_regions([Points(xyz + 6e6)], data, "") as split:
+        grid = subsample(split.parts[0].chunks, data)
+    cells, features = np.unique(np.floor(xyz), axis=0, return_inverse=True)[1], grid.covariance
+    np.testing.assert_array_equal(cell_features(grid, data)[:, 3:], features)
+    for cell, nearest in enumerate(np.argsort(cdist(grid.points, grid.points))[:, :4]):
+        points = xyz[np.isin(cells, nearest)]
+        _, spreads, axes = np.linalg.svd((points - points.mean(0)) / len(points) ** 0.5)
+        found = np.exp(features[cell, 4:7] + covariance.USUAL_LOGS) - covariance.NOISE
+        np.testing.assert_allclose(found, spreads[::-1], rtol=1e-3)
+        assert 1.001 - np.exp(3 * features[cell, 7] - 3) == pytest.approx(abs(axes[2, 2]), abs=1e-3)
+
+
+def test_remission_keeps_its_level_and_must_lie_below_one():
+    data, xyz = tiny_config("stpc", "data.attributes=remission").data, np.eye(3)
+    with regions.split_regions([Points(xyz, intensity=np.array([0, 0.2, 1]))], data, "") as split:
+        assert next(split.parts[0].chunks())["attributes"][:, 0].tolist() == [0, 51, 255]
+    with (
+        pytest.raises(GaussJaxError, match="above 1"),
+        regions.split_regions([Points(xyz, intensity=np.array([0, 51, 255]))], data, "scan"),
+    ):
+        pass

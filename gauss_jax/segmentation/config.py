@@ -44,6 +44,7 @@ def stpc_config() -> ConfigDict:
             "region_cells": 1024,
             "attributes": "rgb",
             "heights": False,
+            "covariance_scales": (),
             "crop_points": 40_960,
             "terrain_points": 0,
             "window_crops": 1,

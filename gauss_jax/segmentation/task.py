@@ -44,7 +44,11 @@ CPU_POINTS_PER_PASS = 140_000
 def _check(config: ConfigDict) -> None:
     data = config.data
     sizes = "widths blocks ratios neighbours atoms atom_width head_widths coordinate_units"
-    check_numbers(config, model=sizes, data="grid region_cells crop_points window_crops thinning")
+    check_numbers(
+        config,
+        model=sizes,
+        data="grid region_cells crop_points window_crops thinning covariance_scales",
+    )
     given_names(data.names, "data.names")
     if config.model.dropout >= 1:
         raise GaussJaxError(f"model.dropout is {config.model.dropout}; it must be below 1")

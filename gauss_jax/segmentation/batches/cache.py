@@ -28,6 +28,7 @@ SETTINGS = (
     "region_cells",
     "attributes",
     "heights",
+    "covariance_scales",
     "thinning",
     "classes",
     "ignore",

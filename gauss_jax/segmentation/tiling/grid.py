@@ -1,5 +1,6 @@
 """Grid subsampling of one region, and the features of each grid point."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import ndimage
 
+from gauss_jax.segmentation.tiling.covariance import FEATURES_PER_SCALE, covariance_features
 from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, cell_ticks
 
 AXIS_BITS = 15  # Cells along x and y of a region.
@@ -26,6 +28,7 @@ class Grid(NamedTuple):
     counts: np.ndarray
     attributes: np.ndarray  # (cells, 3) float32 means, from 0 to 1
     is_core: np.ndarray
+    covariance: np.ndarray  # (cells, features) for `data.covariance_scales`
 
     def cells_of(self, records: np.ndarray) -> np.ndarray:
         return _positions(self.keys, _keys(records, self.corner, self.cell))
@@ -82,16 +85,22 @@ def subsample(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> G
         keys = _distinct(np.concatenate([keys, _keys(chunk, corner, cell)]))
 
     sums, is_core = np.zeros((7, len(keys))), np.zeros(len(keys), bool)
+    moments = np.zeros((9 * bool(data.covariance_scales), len(keys)))
     lowest, highest = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
     for chunk in chunks():
         cells = _positions(keys, _keys(chunk, corner, cell))
         ticks = (chunk["ticks"] - corner).T.astype(np.float64, order="C")  # Their sums are exact.
         for total, weights in zip(sums, [None, *ticks, *chunk["attributes"].T], strict=True):
             total += np.bincount(cells, weights, len(keys))
+        for total, (first, second) in zip(moments, itertools.product(ticks, ticks), strict=False):
+            total += np.bincount(cells, first * second, len(keys))
         np.minimum.at(lowest, cells, ticks[2])
         np.maximum.at(highest, cells, ticks[2])
         is_core[cells[chunk["is_core"]]] = True
     sums[1:] /= sums[0]
+    covariance = np.zeros((len(keys), 0))
+    if scales := data.covariance_scales:
+        covariance = covariance_features(sums[1:4].T / cell, sums[0], moments.T / cell**2, scales)
     return Grid(
         corner=corner,
         cell=cell,
@@ -101,11 +110,13 @@ def subsample(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> G
         counts=sums[0].astype(np.int64),
         attributes=(sums[4:].T / 255).astype(np.float32),
         is_core=is_core,
+        covariance=covariance.astype(np.float32),
     )
 
 
 def feature_count(data: ConfigDict) -> int:
-    return 3 * (data.attributes != "none") + (len(GROUND_WINDOWS) + 3) * data.heights
+    count = 3 * (data.attributes != "none") + (len(GROUND_WINDOWS) + 3) * data.heights
+    return count + FEATURES_PER_SCALE * len(data.covariance_scales)
 
 
 def cell_features(grid: Grid, data: ConfigDict) -> np.ndarray:
@@ -116,6 +127,7 @@ def cell_features(grid: Grid, data: ConfigDict) -> np.ndarray:
         features += [(z - lowest) / quarter, (highest - z) / quarter, np.log(grid.counts) / 2]
         for ground in _ground_levels(grid.pixels(RASTER_CELLS), lowest):
             features.append(np.log1p((z - ground) / quarter) / 2)
+    features += list(grid.covariance.T)
     return np.array(features, np.float32).reshape(-1, len(grid.keys)).T.copy()
 
 

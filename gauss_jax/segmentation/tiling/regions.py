@@ -56,14 +56,18 @@ def _read(path: Path, dtype: np.dtype) -> Iterator[np.ndarray]:
 
 def _attributes(points: Points, kind: str, name: object) -> np.ndarray:
     """Three bytes to a point; all zero where there is nothing to tell."""
-    choose("data.attributes", kind, ("rgb", "returns", "intensity", "none"))
+    choose("data.attributes", kind, ("rgb", "returns", "intensity", "remission", "none"))
     if kind == "rgb":
         if points.rgb is None:
             raise GaussJaxError(f"{name}: has no colours, which this model needs")
         return np.clip(points.rgb, 0, 255)
-    if kind == "intensity":
+    if kind in ("intensity", "remission"):
         if points.intensity is None:
             raise GaussJaxError(f"{name}: has no intensities, which this model needs")
+        if kind == "remission":  # It is calibrated, so its level counts too.
+            if points.intensity.max(initial=0) > 1:
+                raise GaussJaxError(f"{name}: has intensities above 1; this model needs 0 to 1")
+            return np.repeat(np.rint(255 * points.intensity.clip(0))[:, None], 3, axis=1)
         octaves = np.log2(np.maximum(points.intensity, 2.0**-16), dtype=np.float32)
         first, _, last = _attributes(points, "returns", name).T
         return np.stack([np.clip(128 + STEPS_PER_OCTAVE * octaves, 0, 255), first, last], axis=1)
