@@ -21,7 +21,7 @@ def prefetched(
     items: Iterable[Any],
     workers: int | None = None,
     executor: Callable[[int], Executor] = ThreadPoolExecutor,
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """Yields `make(item)` in order."""
     workers = workers or spare_cores()
     ahead: deque[Future[Any]] = deque()

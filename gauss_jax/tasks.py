@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,27 +40,26 @@ def config_file(name: str) -> Path:
     return known[bare]
 
 
-def load_config(name: str, *overrides: str) -> "ConfigDict":
+def load_config(name: str, *overrides: str) -> ConfigDict:
     """A config with overrides applied, each of the form `--config.KEY=VALUE`."""
     from absl import flags
     from ml_collections import config_flags
 
     path = config_file(name)
-    argv, values = ["train", f"--config={path}", *overrides], flags.FlagValues()
-    if path.suffix == ".json":
-        del argv[1]
-        config_flags.DEFINE_config_dict(
-            "config", _stored_config(path), flag_values=values, sys_argv=argv
-        )
-    else:
-        config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    argv, values = ["train", *overrides], flags.FlagValues()
     if wrong := [flag for flag in overrides if flag.startswith("--") and "--config." not in flag]:
         raise GaussJaxError(f"unexpected argument {wrong[0]}; use --config.KEY=VALUE")
+    stored = _stored_config(path) if path.suffix == ".json" else None
     try:
+        # ml-collections' own loader of files needs `load_module`, which Python 3.15 lacks.
+        config = runpy.run_path(str(path))["get_config"]() if stored is None else stored
+        config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
         unused = values(argv)[1:]
         config = values.config
     except Exception as error:  # A config is the user's own Python, and may raise anything.
         cause = error.__context__ if isinstance(error, AttributeError) else error
+        if isinstance(cause, KeyError) and cause.args == ("get_config",):
+            raise GaussJaxError(f"{name}: has no function get_config") from error
         if isinstance(cause, KeyError):  # ml-collections adds the nearest key on a second line.
             key = str(cause.args[0]).replace("\n", ". ")
             raise GaussJaxError(f"{name}: has no key {key}") from error
@@ -69,7 +69,7 @@ def load_config(name: str, *overrides: str) -> "ConfigDict":
     return config
 
 
-def _stored_config(path: Path) -> "ConfigDict":
+def _stored_config(path: Path) -> ConfigDict:
     """A run's `config.json`, with the keys that were added since."""
     from gauss_jax.training.config import completed, from_stored
     from gauss_jax.training.definition import task_definition
@@ -84,7 +84,7 @@ def _stored_config(path: Path) -> "ConfigDict":
     return completed(stored, task_definition(stored.task).defaults())
 
 
-def build_task(config: "ConfigDict") -> "Task":
+def build_task(config: ConfigDict) -> Task:
     from gauss_jax.training.config import check_training, completed
     from gauss_jax.training.definition import Selection, task_definition
     from gauss_jax.training.runs import Run
@@ -102,7 +102,7 @@ def build_task(config: "ConfigDict") -> "Task":
     )
 
 
-def train(config: "ConfigDict", workdir: str | os.PathLike[str]) -> None:
+def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> None:
     """Train as `config` says, or resume the run that is in `workdir`."""
     from gauss_jax.training import loop
     from gauss_jax.training.runs import work_path
@@ -136,7 +136,7 @@ def evaluate(
     limit: int | None = None,
     split: str | None = None,
     votes: int | None = None,
-) -> "Report":
+) -> Report:
     """Score a model on `data`, or on its held-out data; write the report to `out` or the run.
 
     For segmentation, `split` chooses the clouds and `votes` is the count of passes to average.

@@ -220,6 +220,7 @@ def many(tmp_path, stored_runs):
     return ("-c", "from gauss_jax.cli import main; main()", *arguments), check
 
 
+@pytest.mark.slow
 def test_a_killed_or_interrupted_survey_resumes(many, tmp_path):
     (arguments, check), out = many, tmp_path / "out"
     for stop, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (None, 0)):
@@ -232,6 +233,7 @@ def test_a_killed_or_interrupted_survey_resumes(many, tmp_path):
     check(out)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_local_labels_though_a_worker_is_killed(many, tmp_path):
     (arguments, check), out, address = many, tmp_path / "out", free_address()
     local = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"

@@ -84,6 +84,7 @@ def test_a_killed_worker_is_a_refusal(tmp_path):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_workers_do_not_run_the_users_script_again(tmp_path):
     (tmp_path / "script.py").write_text(
         "import gauss_jax\nprint('started')\n"

@@ -73,6 +73,7 @@ def test_commands_leave_other_files_alone(tmp_path, capsys, stored_runs):
     assert "Units: metres, assumed" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_follows_its_data_and_refuses_other_data(tmp_path):
     def train(folder, steps):
         gauss_jax.train(

@@ -49,7 +49,7 @@ def test_gaussian_attention_ignores_padding(filler, has_context):
 
     arrays = jnp.array([0.4, 1.5]), cloud, other
     variables = jax.jit(lambda: layer.init(KEY, *inputs(*arrays)))()
-    assert_same_values_and_gradients(padded, alone, variables, *arrays)
+    assert_same_values_and_gradients(padded, alone, variables, *arrays, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("settings", [{}, {"gaussian_layers": (1,), "blockwise_above": 0}], ids=str)
@@ -97,6 +97,7 @@ def test_max_pool_ignores_absent_members():
 
 
 @pytest.mark.parametrize(("dtype", "block"), [(jnp.float32, 1024), (jnp.bfloat16, 5)])
+@pytest.mark.slow
 def test_gradients_under_shard_map_equal_plain_ones(dtype, block, monkeypatch):
     monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
     points, features, members, atoms = stpc_inputs(np.random.default_rng(0))

@@ -47,6 +47,7 @@ def test_three_examples_on_four_devices_give_the_same_update(one_device, launche
 
 
 @pytest.mark.xdist_group("parallel")
+@pytest.mark.slow
 def test_worker_processes_give_the_identical_update(one_device, tmp_path):
     name, expected = one_device
     finish(start_training(name, tmp_path, *TWO_STEPS, "--config.train.workers=2"))

@@ -4,7 +4,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
 import gauss_jax
 from gauss_jax import GaussJaxError, tasks
@@ -16,7 +16,7 @@ from tests.helpers import tiny_config
 
 
 def write_scans(root, *names):
-    scan = np.random.default_rng(0).uniform(-9, 9, (700, 4)).astype("f4")
+    scan = np.random.default_rng(0).uniform((-9, -9, -9, 0), (9, 9, 9, 1), (700, 4)).astype("f4")
     for name in names:
         sequence, frame = name.split("_")
         for part in ("velodyne", "labels"):
@@ -107,3 +107,19 @@ def test_only_the_chosen_split_is_labelled_and_a_submission_resumes(tmp_path, mo
             "sequences/11/predictions/000000.label",
         ]
         assert len(archive.read("sequences/12/predictions/000000.label")) == 4 * 700
+
+
+def test_a_mixed_crop_has_a_third_from_another_spot(tmp_path):
+    write_scans(tmp_path, "00_000000")
+    settings = f"data.path={tmp_path}", "data.crop_points=90", "data.mix=1", "data.rotate=False"
+    settings += "data.stretch=0", "data.slope=0", "data.focus=0"
+    config = gauss_jax.load_config("semantickitti.fast", *(f"--config.{s}" for s in settings))
+    scan = np.fromfile(tmp_path / "sequences/00/velodyne/000000.bin", "f4").reshape(-1, 4)
+    batch = tasks.build_task(config).batch(0)
+    for points, features in zip(batch["levels"][0].points, batch["features"], strict=True):
+        is_host = cdist(points, scan[:, :3]).min(1) < 1e-3
+        assert is_host.sum() == 60
+        guests = points[~is_host]
+        sources = scan[cdist(guests[:, 2:], scan[:, 2:3]).argmin(1)]  # Heights are kept.
+        np.testing.assert_allclose(pdist(guests), pdist(sources[:, :3]), atol=1e-3)
+        np.testing.assert_allclose(features[~is_host, 0], sources[:, 3], atol=3e-3)

@@ -30,7 +30,7 @@ class Net(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.vertices, self.faces)
 
-    def scaled(self, factor: float, centre: np.ndarray | float = 0) -> "Net":
+    def scaled(self, factor: float, centre: np.ndarray | float = 0) -> Net:
         """With `centre` at the origin."""
         return Net(factor * (self.vertices - centre), self.faces, factor * self.graph)
 

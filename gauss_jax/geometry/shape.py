@@ -11,13 +11,13 @@ class Shape(NamedTuple):
     vertices: np.ndarray  # (n, 3) float64
     faces: np.ndarray | None = None  # (f, 3), 0-based
 
-    def turned(self, rotation: np.ndarray) -> "Shape":
+    def turned(self, rotation: np.ndarray) -> Shape:
         return Shape(self.vertices @ rotation, self.faces)
 
-    def shuffled(self, rng: np.random.Generator) -> "Shape":
+    def shuffled(self, rng: np.random.Generator) -> Shape:
         return self.reordered(rng.permutation(len(self.vertices)))
 
-    def reordered(self, order: np.ndarray) -> "Shape":
+    def reordered(self, order: np.ndarray) -> Shape:
         faces = None if self.faces is None else np.argsort(order)[self.faces]
         return Shape(self.vertices[order], faces)
 

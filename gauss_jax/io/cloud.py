@@ -38,7 +38,7 @@ class Points(NamedTuple):
     is_noise: np.ndarray | None = None
     intensity: np.ndarray | None = None  # On any scale.
 
-    def only(self, rows: np.ndarray | slice) -> "Points":
+    def only(self, rows: np.ndarray | slice) -> Points:
         return Points._make(None if field is None else field[rows] for field in self)
 
 

@@ -30,7 +30,7 @@ class Pair(NamedTuple):
     mask: Bool[Array, " rows"] | None = None  # Over X, SEP and Y; False for padding.
 
     @classmethod
-    def of(cls, x: Array, y: Array, x_mask: Array | None, y_mask: Array | None) -> "Pair":
+    def of(cls, x: Array, y: Array, x_mask: Array | None, y_mask: Array | None) -> Pair:
         x, y = attention.zeroed(jnp.asarray(x), x_mask), attention.zeroed(jnp.asarray(y), y_mask)
         if x_mask is None and y_mask is None:
             return cls(x, y)
@@ -126,7 +126,7 @@ class HeadGroup(NamedTuple):
     heads: slice
     terms: tuple[Term, ...] = ()
 
-    def plus(self, term: Term) -> "HeadGroup":
+    def plus(self, term: Term) -> HeadGroup:
         alike = [own for own in self.terms if type(own) is type(term)]
         others = [own for own in self.terms if type(own) is not type(term)]
         return self._replace(terms=(*others, alike[0] + term if alike else term))

@@ -34,7 +34,7 @@ class Neighbourhood(NamedTuple):
         mask: Array | None = None,
         context_mask: Array | None = None,
         kernel: Kernel = GAUSSIAN,
-    ) -> "Neighbourhood":
+    ) -> Neighbourhood:
         """One head per σ, from `points` to `context` (by default, to themselves).
 
         The masks are False for the rows of each that are padding.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Matching(TaskDefinition):
     """A task whose `load` gives a `pipeline.network.Network`, which is all that scoring needs."""
 
-    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> "Report":
+    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
         from gauss_jax.matching.evaluation.report import evaluate
 
         if selection.split or selection.votes:
@@ -49,7 +49,7 @@ class PairMatching(Matching):
 
         return build_task(config)
 
-    def load(self, run: Run) -> "Network":
+    def load(self, run: Run) -> Network:
         from gauss_jax.matching.paper.network import PairNetwork
 
         return PairNetwork(run.config, run.variables)
@@ -69,7 +69,7 @@ class TemplateMatching(Matching):
 
         return build_task(config)
 
-    def load(self, run: Run) -> "Network":
+    def load(self, run: Run) -> Network:
         from gauss_jax.matching.template.network import TemplateNetwork
 
         return TemplateNetwork(run.config, run.variables, run.data_name)

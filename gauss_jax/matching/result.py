@@ -77,12 +77,12 @@ class Match:
         moved = interpolated(self.b_to_a_matrix, values) if smooth else values[self.b_to_a]
         return marked(moved, self.has_match_b)
 
-    def reversed(self) -> "Match":
+    def reversed(self) -> Match:
         """The same match, from B to A."""
         return self._reversed
 
     @functools.cached_property
-    def _reversed(self) -> "Match":
+    def _reversed(self) -> Match:
         return Match(
             *(self.b, self.a, self.b_to_a, self.a_to_b, self.confidence_b, self.confidence_a),
             *(self.has_match_b, self.has_match_a, self.b_on_a, self.a_on_b),

@@ -90,7 +90,7 @@ class Targets(NamedTuple):
     allowed: np.ndarray  # (labels + 1, classes). The last row, for UNLABELLED, allows nothing.
 
     @classmethod
-    def of(cls, codes: np.ndarray, data: ConfigDict) -> "Targets":
+    def of(cls, codes: np.ndarray, data: ConfigDict) -> Targets:
         sets = class_sets(data)
         rows = [np.isin(codes, members) for members in (*codes, *sets.values(), ())]
         return cls(np.array([*codes, *sets]), np.array(rows))

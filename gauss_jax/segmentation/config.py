@@ -56,6 +56,7 @@ def stpc_config() -> ConfigDict:
             "class_visits": False,
             "thinning": (),
             "remixes": 0,
+            "mix": 0.0,
             "rotate": False,
             "stretch": 0.0,
             "slope": 0.0,

@@ -28,7 +28,7 @@ class Segmentation(TaskDefinition):
     def load(self, run: Run) -> Segmenter:
         return Segmenter(run.config, run.variables)
 
-    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> "Report":
+    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
         from gauss_jax.segmentation.evaluation.report import evaluate
 
         return evaluate(self.load(run), run, selection, scratch, out)

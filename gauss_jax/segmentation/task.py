@@ -56,6 +56,8 @@ def _check(config: ConfigDict) -> None:
     for key in ("remixes", "vegetation_by_height", "terrain_points"):
         if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
             raise GaussJaxError(f"data.{key} is for ASPRS codes; data.classes must hold 2 to 5")
+    if data.mix and data.terrain_points:
+        raise GaussJaxError("data.mix needs data.terrain_points to be 0")
     is_asprs = asprs.are_asprs(data.classes) and {*asprs.NOISE} <= {*data.classes}
     needs = data.columns and data.rotate and data.heights and is_asprs
     if data.terrain_points and not (needs and data.terrain_points >= data.crop_points):

@@ -51,7 +51,7 @@ class TaskDefinition:
     def load(self, run: Run) -> Any:
         raise self._lacks("load")
 
-    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> "Report":
+    def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
         """Files written to `scratch` move to `out` once all are complete."""
         raise self._lacks("evaluate")
 

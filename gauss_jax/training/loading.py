@@ -26,7 +26,7 @@ _source: BatchSource  # In a worker, the one that it runs.
 
 def load_batches(
     source: Callable[[int], Batch], steps: Iterable[int], numbers: np.ndarray, workers: int | None
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     """For each step, the examples with these rising numbers. `workers` counts processes."""
     if not isinstance(source, BatchSource):
         from jax import tree

@@ -11,15 +11,14 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gauss_jax.errors import GaussJaxError, first_line
 
-T = TypeVar("T")
 NAME = re.compile(r"((?!\d)\w+(?:\.\w+)*):((?!\d)\w+)")
 
 
-def named_class(setting: str, name: object, base: type[T]) -> type[T]:
+def named_class[T](setting: str, name: object, base: type[T]) -> type[T]:
     """Import the subclass of `base` that a setting names. Nothing else is ever called."""
     if not (parts := NAME.fullmatch(str(name))):
         raise GaussJaxError(f"{setting} is {name!r}; write it as package.module:Name")
@@ -48,7 +47,7 @@ def named_class(setting: str, name: object, base: type[T]) -> type[T]:
     return found
 
 
-def build_module(
+def build_module[T](
     section: str, settings: Mapping[str, Any], default: type, base: type[T], **given: Any
 ) -> T:
     """The Flax module that a config's `section` describes, with its other keys as fields.

@@ -123,7 +123,7 @@ class ModelSource(NamedTuple):
     checksum: int
 
     @classmethod
-    def of(cls, source: str, checkpoint: str) -> "ModelSource":
+    def of(cls, source: str, checkpoint: str) -> ModelSource:
         run = open_run(source, checkpoint)
         place = source if source in SHIPPED else str(work_path(source))
         _opened.clear()

@@ -20,7 +20,7 @@ class Split(NamedTuple):
     training: Sequence[Entry]
     validation: Sequence[Entry]
 
-    def differences(self, now: "Split") -> list[str]:
+    def differences(self, now: Split) -> list[str]:
         """In words. Names do not count, but the order does, since it decides the batches."""
         found = []
         for role, before, after in zip(self._fields, self, now, strict=True):

@@ -42,7 +42,7 @@ def _is_free(path: epath.Path) -> bool:
             "checkpoint_every"
         ]
         return all(row["step"] <= 2 * period for row in read_metrics(path))
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return False
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Report(NamedTuple):
     text: str
     data: dict[str, Any]
-    figure: "Figure"
+    figure: Figure
 
     def save(self, stem: Path) -> None:
         Path(f"{stem}.txt").write_text(self.text + "\n", "utf-8", "replace")

@@ -88,7 +88,7 @@ def _of_keys(file: LasFile, keys: dict[int, float]) -> tuple[Unit | None, Unit |
 
 
 @functools.cache
-def _parsed(wkt: str) -> "CRS":
+def _parsed(wkt: str) -> CRS:
     from pyproj import CRS
 
     return CRS.from_wkt(wkt)
@@ -102,7 +102,7 @@ def _linear_units() -> dict[float, Unit]:
 
 
 @functools.cache
-def _epsg(code: float) -> "CRS | None":
+def _epsg(code: float) -> CRS | None:
     from pyproj import CRS, exceptions
 
     try:
@@ -111,7 +111,7 @@ def _epsg(code: float) -> "CRS | None":
         return None
 
 
-def _axis_units(crs: "CRS") -> tuple[Unit | None, Unit | None]:
+def _axis_units(crs: CRS) -> tuple[Unit | None, Unit | None]:
     """Across, and up."""
     units = {a.direction == "up": (a.unit_name, a.unit_conversion_factor) for a in crs.axis_info}
     return units.get(False), units.get(True)

@@ -24,7 +24,9 @@ def find_scans(folder: Path, out: Path, others: Iterable[Path | None]) -> list[l
         paths = sorted((p for p in found if not any(map(p.samefile, known))), key=_by_number)
         names = [path.relative_to(place) for path in paths]
         stems = [out / n.with_name(s) for n, s in zip(names, output_names(paths), strict=True)]
-        groups.append(list(map(FoundScan, paths, (name.as_posix() for name in names), stems)))
+        groups.append(
+            list(map(FoundScan, paths, (name.as_posix() for name in names), stems, strict=True))
+        )
     if not any(groups):
         raise GaussJaxError(f"{folder}: holds no shape files")
     return list(filter(None, groups))

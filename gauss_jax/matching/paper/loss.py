@@ -17,7 +17,7 @@ class Prediction(NamedTuple):
     intermediates: dict[str, Any]  # What the network sows. What no loss reads costs nothing.
 
     @classmethod
-    def of(cls, output: Float[Array, "rows 3"], x_rows: int, intermediates: Any) -> "Prediction":
+    def of(cls, output: Float[Array, "rows 3"], x_rows: int, intermediates: Any) -> Prediction:
         return cls(output[:x_rows], output[x_rows], output[x_rows + 1 :], intermediates)
 
 

@@ -62,7 +62,7 @@ class Encoding:
     def relief(self) -> Relief:
         return Relief(self.net[0].scaled(self.samples.scale, self.samples.centre))
 
-    def of_samples(self) -> "Encoding":
+    def of_samples(self) -> Encoding:
         """The same, as if the shape had no other points than its samples."""
         shape = Shape(self.samples.original(self.samples.points))
         bare = self.samples._replace(shape=shape, normals=0 * shape.vertices, vertex_normals=None)

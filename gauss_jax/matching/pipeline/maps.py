@@ -44,7 +44,7 @@ def match_encodings(
     """`one_way` saves time where only `a_on_b` matters: B's vertices do not follow the relief."""
     shared = shared_samples(a, b), shared_samples(b, a)
     fields = deform(a, b, shared, refine)
-    first, second = map(_vertices, (a, b), fields, shared)
+    first, second = map(_vertices, (a, b), fields, shared, strict=True)
     risks = tuple(CAUTION * (side.spread - SAFE_SPREAD).clip(0)[side.owners] for side in (a, b))
     if not refine:
         keys = first.places, second.places

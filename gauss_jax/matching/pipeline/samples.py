@@ -41,7 +41,7 @@ class Samples(NamedTuple):
     def original(self, points: np.ndarray) -> np.ndarray:
         return points.astype(np.float64) / self.scale + self.centre
 
-    def scaled(self, factor: float) -> "Samples":
+    def scaled(self, factor: float) -> Samples:
         return self._replace(points=factor * self.points, scale=factor * self.scale)
 
 

@@ -22,7 +22,7 @@ class Stage(NamedTuple):
     detail: float  # The mesh follows features that are wider than this.
     normal_length: float  # Opposed normals count as twice this distance.
 
-    def suited_to(self, scan: Scan) -> "Stage":
+    def suited_to(self, scan: Scan) -> Stage:
         """A sparse or noisy scan has less detail to follow."""
         detail = max(self.detail, 0.12 * float(np.median(scan.reach)), 3 * scan.noise)
         return self._replace(detail=detail, reach=max(self.reach, 3 * scan.noise))

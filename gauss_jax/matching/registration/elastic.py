@@ -28,10 +28,10 @@ class Pulls(NamedTuple):
     force: np.ndarray  # f, (3, n)
 
     @classmethod
-    def towards(cls, targets: np.ndarray, weights: np.ndarray) -> "Pulls":
+    def towards(cls, targets: np.ndarray, weights: np.ndarray) -> Pulls:
         return cls(np.eye(3)[..., None] * weights, targets.T * weights)
 
-    def plus(self, other: "Pulls") -> "Pulls":
+    def plus(self, other: Pulls) -> Pulls:
         return Pulls(self.stiffness + other.stiffness, self.force + other.force)
 
 

@@ -20,7 +20,7 @@ class Guide(NamedTuple):
     pinned: np.ndarray = np.zeros(0, int)  # Vertices, and
     pins: np.ndarray = np.zeros((0, 3))  # where they must go.
 
-    def with_landmarks(self, net: Net, pinned: np.ndarray, pins: np.ndarray) -> "Guide":
+    def with_landmarks(self, net: Net, pinned: np.ndarray, pins: np.ndarray) -> Guide:
         """A landmark takes its surroundings along; alone, its vertex would make a spike."""
         distances, _, sources = csgraph.dijkstra(net.graph, False, pinned, True, min_only=True)
         near = np.exp(-0.5 * np.square(distances / LANDMARK_SIGMA))
@@ -30,7 +30,7 @@ class Guide(NamedTuple):
         confidence = np.maximum(self.confidence, near**4)
         return Guide(targets, confidence, self.is_shared | (near > 0.9), pinned, pins)
 
-    def restricted(self, rows: np.ndarray, cells: np.ndarray) -> "Guide":
+    def restricted(self, rows: np.ndarray, cells: np.ndarray) -> Guide:
         """For the coarser net of these rows, given the cell of each vertex."""
         pinned = cells[self.pinned]
         pins = self.pins + self.targets[rows[pinned]] - self.targets[self.pinned]

@@ -148,12 +148,12 @@ class Crops(BatchSource):
     def crop(self, spot: Spot, rng: np.random.Generator, augment: bool) -> dict[str, Any]:
         data, (index, centre) = self._config.data, spot
         piece, size = self._pieces[index], data.crop_points
-        stored = _mapped(piece.path)
-        runs = _smallest(_squared_distances(piece.run_centres, centre, data), 2 * size // RUN + 8)
-        near = (runs[:, None] * RUN + np.arange(RUN)).ravel()
-        near = near[near < len(stored)]
-        near = near[_smallest(_squared_distances(stored["point"][near], centre, data), size)]
-        rows = stored.take(rng.permutation(near))
+        if augment and data.mix and rng.random() < data.mix:
+            guests = self._guests(spot, size // 3, rng)
+            rows = np.concatenate([self._nearest(spot, size - size // 3), guests])
+        else:
+            rows = self._nearest(spot, size)
+        rows = rows.take(rng.permutation(len(rows)))
 
         sample = np.arange(len(rows)), rng.integers(SAMPLES, size=len(rows))
         features, attributes = rows["features"].astype(np.float32), rows["attributes"][sample]
@@ -175,6 +175,31 @@ class Crops(BatchSource):
             crop["pillars"] = self._pillars(piece, centre, rows, transform, rng)
             crop["pillars"]["features"][:, : ATTRIBUTE_FEATURES * is_bare] = 0
         return crop
+
+    def _nearest(self, spot: Spot, count: int) -> np.ndarray:
+        data, piece, centre = self._config.data, self._pieces[spot[0]], spot[1]
+        stored = _mapped(piece.path)
+        runs = _smallest(_squared_distances(piece.run_centres, centre, data), 2 * count // RUN + 8)
+        near = (runs[:, None] * RUN + np.arange(RUN)).ravel()
+        near = near[near < len(stored)]
+        return stored.take(
+            near[_smallest(_squared_distances(stored["point"][near], centre, data), count)]
+        )
+
+    def _guests(self, spot: Spot, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Mix3D (Nekrasov et al. 2021): a crop of any cloud, laid over this spot at its own height.
+
+        It is turned about the origin first, so that it still faces a scanner that stands there.
+        """
+        index = int(rng.integers(len(self._pieces)))
+        host, piece = self._pieces[spot[0]], self._pieces[index]
+        centre = rng.choice(rng.choice(piece.examples) if rng.random() < 0.5 else piece.run_centres)
+        rows = self._nearest((index, centre), count)
+        here, there = spot[1] + host.origin, centre + piece.origin
+        turn = turn_about_z(np.arctan2(here[1], here[0]) - np.arctan2(there[1], there[0]))
+        rows["point"] = (rows["point"] - centre) @ turn + (*spot[1][:2], there[2] - host.origin[2])
+        rows["offsets"] = rows["offsets"] @ turn
+        return rows
 
     def _pillars(
         self,

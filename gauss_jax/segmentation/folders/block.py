@@ -185,7 +185,7 @@ class Block(NamedTuple):
         with np.load(path) as stored:
             return Points(**stored)
 
-    def _write(self, tile: Tile, cloud: "_Cloud", pace: float) -> Outcome:
+    def _write(self, tile: Tile, cloud: _Cloud, pace: float) -> Outcome:
         start, options, rows = time.perf_counter(), self.options, cloud.rows[tile.name]
         units, labels = file_units(tile.source, options.units, options.columns), cloud.labels[rows]
         names = class_names(self.model.config.data, self.model.codes.tolist())
@@ -212,7 +212,7 @@ class Block(NamedTuple):
         row["seconds"] = round(pace * len(labels) + time.perf_counter() - start, 2)
         return Outcome(tile.name, row, outputs)
 
-    def _draw(self, tile: Tile, cloud: "_Cloud", names: dict[int, str]) -> Any:
+    def _draw(self, tile: Tile, cloud: _Cloud, names: dict[int, str]) -> Any:
         from gauss_jax.viz.clouds import class_picture
 
         labels, terrain = cloud.labels[cloud.rows[tile.name]], None

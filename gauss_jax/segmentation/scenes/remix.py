@@ -53,7 +53,7 @@ STEEP, STEEPEST_FOR_PLANTS = 0.6, 2.5
 
 
 def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
-    if data.remixes and data.attributes in ("rgb", "intensity"):
+    if data.remixes and data.attributes in ("rgb", "intensity", "remission"):
         raise GaussJaxError("remixed scenes have no colours or intensities; set data.remixes=0")
     chosen = np.sort(random_stream(0, "tiles").permutation(len(clouds))[:MOST_TILES])
     clouds, lock = [clouds[index] for index in chosen], threading.Lock()

@@ -43,7 +43,7 @@ class Grid(NamedTuple):
         xy = (self.keys + (1 << HEIGHT_BITS - 1)) >> HEIGHT_BITS  # z may be negative.
         return (xy >> AXIS_BITS) // cells_per_pixel, (xy & (1 << AXIS_BITS) - 1) // cells_per_pixel
 
-    def only(self, kept: np.ndarray) -> "Grid":
+    def only(self, kept: np.ndarray) -> Grid:
         return Grid(self.corner, self.cell, *(field[kept] for field in self[2:]))
 
 

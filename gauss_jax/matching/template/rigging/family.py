@@ -136,7 +136,7 @@ class PosedFamily(Family):
         places = jnp.asarray(self.template.places)
         return mesh_surface(point_key, self.pose(pose_key, rests), faces, places)
 
-    def picture(self) -> "Figure":
+    def picture(self) -> Figure:
         from gauss_jax.viz.shapes import rig_picture
 
         keys, rests = jax.random.split(jax.random.key(0), DRAWN_POSES), self.rests([])

@@ -52,13 +52,13 @@ class _Plane(NamedTuple):
         return self.turned(points - self.middle) + self.middle
 
     @classmethod
-    def between(cls, points: np.ndarray, twins: np.ndarray) -> "_Plane":
+    def between(cls, points: np.ndarray, twins: np.ndarray) -> _Plane:
         """The best for each of several sets of pairs, (sets, pairs, 3)."""
         middle = (points + twins).mean(1, keepdims=True) / 2
         products = np.einsum("pna,pnb->pab", points - middle, twins - middle)
         return cls(np.linalg.eigh(products + products.swapaxes(1, 2))[1][:, None, :, 0], middle)
 
-    def number(self, index: int) -> "_Plane":
+    def number(self, index: int) -> _Plane:
         return _Plane(self.across[index, 0], self.middle[index, 0])
 
 
