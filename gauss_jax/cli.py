@@ -1,4 +1,4 @@
-"""The `gauss-jax` command. Each subcommand imports what it needs, so that --help is instant."""
+"""The `gauss-jax` command. Its imports are lazy, so that --help is instant."""
 
 import argparse
 import gc
@@ -8,10 +8,23 @@ import os
 import sys
 from pathlib import Path
 
+lazy import jax
+
 from gauss_jax import __version__, runtime, tasks
 from gauss_jax.choices import CHECKPOINT_KINDS, METRES_PER_UNIT, SHIPPED
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.interrupts import reliable_interrupts
+lazy from gauss_jax.matching.commands.match import match_files
+lazy from gauss_jax.matching.commands.register import register_files
+lazy from gauss_jax.matching.paper.state_dict import import_state_dict
+lazy from gauss_jax.samples import write_samples
+lazy from gauss_jax.segmentation.command import segment_files
+lazy from gauss_jax.segmentation.evaluation.comparison import score_files
+lazy from gauss_jax.studies import run_study
+lazy from gauss_jax.training import hosts
+lazy from gauss_jax.training.export import export_run
+lazy from gauss_jax.training.runs import open_run
+lazy from gauss_jax.training.workdir import create_run
 
 log = logging.getLogger("gauss_jax")
 
@@ -32,10 +45,6 @@ def _is_job(args: argparse.Namespace) -> bool:
 
 
 def _join_processes(args: argparse.Namespace) -> None:
-    import jax
-
-    from gauss_jax.training import hosts
-
     if args.multihost:
         hosts.join_cluster(args.multihost)
     else:
@@ -52,59 +61,41 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _match(args: argparse.Namespace) -> None:
-    from gauss_jax.matching.commands.match import match_files
-
     match_files(args)
 
 
 def _register(args: argparse.Namespace) -> None:
-    from gauss_jax.matching.commands.register import register_files
-
     runtime.keep_freed_memory(large_blocks=False)
     register_files(args)
 
 
 def _segment(args: argparse.Namespace) -> None:
-    from gauss_jax.segmentation.command import segment_files
-
     runtime.keep_freed_memory(large_blocks=False)
     segment_files(args)
 
 
 def _score(args: argparse.Namespace) -> None:
-    from gauss_jax.segmentation.evaluation.comparison import score_files
-
     print(score_files(args).text)
 
 
 def _import_torch(args: argparse.Namespace) -> None:
-    from gauss_jax.matching.paper.state_dict import import_state_dict
-    from gauss_jax.training.workdir import create_run
-
     config, variables = import_state_dict(args.file)
     create_run(args.workdir, config, variables, f"the data of {args.file.name}")
     log.info("Imported %s into %s.", args.file, args.workdir)
 
 
 def _export(args: argparse.Namespace) -> None:
-    from gauss_jax.training.export import export_run
-    from gauss_jax.training.runs import open_run
-
     source = args.workdir or args.model
     export_run(open_run(source, args.checkpoint), args.out, [source])
     log.info("Exported %s to %s.", source, args.out)
 
 
 def _samples(args: argparse.Namespace) -> None:
-    from gauss_jax.samples import write_samples
-
     write_samples(args.out)
     log.info("%s holds a template, scans, creatures, and tiles with their reference.", args.out)
 
 
 def _study(args: argparse.Namespace) -> None:
-    from gauss_jax.studies import run_study
-
     runtime.keep_freed_memory()
     print(run_study(args).text)
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
+lazy import jax
+
 from gauss_jax.runtime import usable_cores
 
 
 def spare_cores() -> int:
     """When the device is the CPU, it keeps most of the cores."""
-    import jax
-
     cores = usable_cores()
     return max(1, cores // 4) if jax.default_backend() == "cpu" else min(cores, 16)
 

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+lazy import jax
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
 TRITON_FLAG = "--xla_gpu_enable_triton_gemm"
 
@@ -37,8 +39,6 @@ def device_per_core(most: int) -> None:
 
     This counts only before JAX first computes, and gives way to JAX_NUM_CPU_DEVICES.
     """
-    import jax
-
     if jax.config.values["jax_num_cpu_devices"] < 0:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(usable_cores(), most))
@@ -51,8 +51,6 @@ def cache_folder() -> Path:
 
 def cache_compilations() -> None:
     """JAX keys each entry by the program, the device and its own version."""
-    import jax
-
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

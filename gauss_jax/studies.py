@@ -32,7 +32,7 @@ def _variants(sweep: str, config: Any) -> Variants:
             "none": {"model.sigmas": ()},
             "fixed": {},
             "learnt": {"model.learn_sigmas": True},
-            "resampled": {"data.resample": True},
+            "noise": {"data.noise": 0.02},
         },
         "atoms": {f"atoms{count}": {"model.atoms": count} for count in (1, 4, 9, 16, 25, 36)},
         "aggregation": {k: {"model.aggregation": k} for k in AGGREGATIONS},
@@ -51,6 +51,8 @@ def _variants(sweep: str, config: Any) -> Variants:
     if sweep == "layers":
         single = {f"layer{i}": {"model.gaussian_layers": (i,)} for i in range(config.model.layers)}
         return single | {"all": {}}
+    if sweep == "gaussians" and not (config.data.subsample or config.data.vary_sampling):
+        return sweeps[sweep] | {"resampled": {"data.resample": True}}
     return sweeps[sweep]
 
 
@@ -122,7 +124,7 @@ def sweep(args: argparse.Namespace) -> Report:
     """Trains and scores each variant with each seed; finished work is not repeated."""
     if not args.config:
         raise GaussJaxError("a sweep needs --config, the config that it varies")
-    name, rows, runs, confusion = args.runs[0], [], {}, 0
+    name, rows, runs, confusions = args.runs[0], [], {}, []
     for variant, settings in _variants(
         name, tasks.load_config(args.config, *args.overrides)
     ).items():
@@ -135,7 +137,7 @@ def sweep(args: argparse.Namespace) -> Report:
             config.update_from_flattened_dict(settings | {"seed": config.seed + seed})
             tasks.train(config, workdir)
             record = _evaluation(str(workdir), args, args.checkpoint, workdir)
-            confusion += np.array(record.get("confusion", 0))
+            confusions.append(np.array(record.get("confusion", 0)))
             for measure, value in record["headline"].items():
                 figures[measure].append(value)
         runs[variant] = figures
@@ -149,7 +151,7 @@ def sweep(args: argparse.Namespace) -> Report:
         rows.append(
             {
                 "variant": "six-fold",
-                **{k: v for k, v in scores(np.asarray(confusion)).items() if k != "IoU"},
+                **{k: v for k, v in scores(np.stack(confusions).sum(0)).items() if k != "IoU"},
             }
         )
     measure = "clean" if name == "layers" else "mIoU"

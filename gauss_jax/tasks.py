@@ -8,17 +8,23 @@ import os
 import re
 import runpy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from absl import flags
+lazy from ml_collections import ConfigDict, config_flags
 
 from gauss_jax import runtime
 from gauss_jax.errors import GaussJaxError, first_line, reading, writing
 from gauss_jax.io.output import is_ours, staged_folder
-
-if TYPE_CHECKING:
-    from ml_collections import ConfigDict
-
-    from gauss_jax.training.task import Task
-    from gauss_jax.viz.report import Report
+lazy from gauss_jax.choices import SHIPPED
+lazy from gauss_jax.training import loop
+lazy from gauss_jax.training.config import check_training, completed, from_stored
+lazy from gauss_jax.training.definition import Selection, load_run, task_definition
+lazy from gauss_jax.training.names import refuse_bundled_code
+lazy from gauss_jax.training.runs import Run, open_run, work_path
+lazy from gauss_jax.training.stored import checked_format
+lazy from gauss_jax.training.task import Task
+lazy from gauss_jax.viz.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +48,6 @@ def config_file(name: str) -> Path:
 
 def load_config(name: str, *overrides: str) -> ConfigDict:
     """A config with overrides applied, each of the form `--config.KEY=VALUE`."""
-    from absl import flags
-    from ml_collections import config_flags
-
     path = config_file(name)
     argv, values = ["train", *overrides], flags.FlagValues()
     if wrong := [flag for flag in overrides if flag.startswith("--") and "--config." not in flag]:
@@ -71,11 +74,6 @@ def load_config(name: str, *overrides: str) -> ConfigDict:
 
 def _stored_config(path: Path) -> ConfigDict:
     """A run's `config.json`, with the keys that were added since."""
-    from gauss_jax.training.config import completed, from_stored
-    from gauss_jax.training.definition import task_definition
-    from gauss_jax.training.names import refuse_bundled_code
-    from gauss_jax.training.stored import checked_format
-
     with reading(path, "a run's config.json"):
         settings = checked_format(json.loads(path.read_bytes()), path)["config"]
         is_run_folder = (path.parent / "checkpoints").is_dir()
@@ -85,10 +83,6 @@ def _stored_config(path: Path) -> ConfigDict:
 
 
 def build_task(config: ConfigDict) -> Task:
-    from gauss_jax.training.config import check_training, completed
-    from gauss_jax.training.definition import Selection, task_definition
-    from gauss_jax.training.runs import Run
-
     definition = task_definition(config.task)
     config = completed(config, defaults := definition.defaults())
     check_training(config)
@@ -104,9 +98,6 @@ def build_task(config: ConfigDict) -> Task:
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> None:
     """Train as `config` says, or resume the run that is in `workdir`."""
-    from gauss_jax.training import loop
-    from gauss_jax.training.runs import work_path
-
     runtime.keep_freed_memory()
     runtime.compile_quickly_on_gpus()
     if config.train.get("device_per_core"):
@@ -122,9 +113,6 @@ def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
     A run of the paper's architecture has `remap(x, y)`. Any result can be given as `model` to
     `match` or `segment`, which saves loading it for each call.
     """
-    from gauss_jax.training.definition import load_run
-    from gauss_jax.training.runs import open_run
-
     return load_run(open_run(source, checkpoint))
 
 
@@ -141,10 +129,6 @@ def evaluate(
 
     For segmentation, `split` chooses the clouds and `votes` is the count of passes to average.
     """
-    from gauss_jax.choices import SHIPPED
-    from gauss_jax.training.definition import Selection, task_definition
-    from gauss_jax.training.runs import open_run
-
     run = open_run(source, checkpoint)
     is_folder = source not in SHIPPED and Path(source).is_dir()
     out = Path(out or (source if is_folder else Path("runs") / f"{run.name}-evaluation"))

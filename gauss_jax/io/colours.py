@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import trimesh
 
 from gauss_jax.errors import reading
 from gauss_jax.geometry.points import nearest
@@ -71,8 +72,6 @@ def _further_columns(lines: list[str], first: int) -> np.ndarray | None:
 
 def _painted(path: Path, vertices: np.ndarray) -> np.ndarray | None:
     """trimesh reads textures but renumbers vertices, so they are found again by position."""
-    import trimesh
-
     positions, colours = [], []
     mesh: Any
     for mesh in trimesh.load_scene(path, process=False).dump():

@@ -12,6 +12,8 @@ from gauss_jax.io import tables
 from gauss_jax.io.cloud import CHUNK_ROWS
 from gauss_jax.io.ply import read_ply, records, write_changed_ply
 from gauss_jax.io.points import LAS_SUFFIXES, label_property
+lazy from gauss_jax.io.las.layout import LasFile
+lazy from gauss_jax.io.las.writing import check_writable, write_las
 
 LABEL_SUFFIXES = (".txt", ".labels", ".label", ".npy")
 CONFIDENCE = "label_confidence"  # Scanners write a "confidence" of their own.
@@ -40,9 +42,6 @@ def check_output(source: Path, target: Path, codes: Collection[int]) -> None:
         allowed = ", ".join((*copies, *LABEL_SUFFIXES))
         raise GaussJaxError(f"{target}: labels of a {suffix} file can be written as {allowed}")
     if target.suffix.lower() in LAS_SUFFIXES:
-        from gauss_jax.io.las.layout import LasFile
-        from gauss_jax.io.las.writing import check_writable
-
         with reading(source, "LAS"):
             check_writable(LasFile(source), target, codes)
 
@@ -53,8 +52,6 @@ def write_labelled(
     """`extra` are further values of each point, by a key of `SIDE_FILES`."""
     suffix = target.suffix.lower()
     if suffix in LAS_SUFFIXES:
-        from gauss_jax.io.las.writing import write_las
-
         write_las(source, target, labels, extra)
     elif suffix == ".ply":
         _write_ply(source, target, labels, extra)

@@ -21,6 +21,9 @@ from gauss_jax.io.cloud import (
 )
 from gauss_jax.io.columns import array_coordinates, open_points
 from gauss_jax.io.shapes import as_rows, check_file
+lazy from gauss_jax.io.las.layout import LasFile
+lazy from gauss_jax.io.las.reading import read_las
+lazy from gauss_jax.io.las.units import las_units
 
 LAS_SUFFIXES = (".las", ".laz")
 CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *tables.SUFFIXES)
@@ -42,9 +45,6 @@ def read_points(
     metres, suffix = file_units(path, units, columns).metres, path.suffix.lower()
     with reading(path, suffix[1:].upper()):
         if suffix in LAS_SUFFIXES:
-            from gauss_jax.io.las.layout import LasFile
-            from gauss_jax.io.las.reading import read_las
-
             chunks = read_las(LasFile(path), codes)
         elif suffix in tables.SUFFIXES:
             chunks = _read_text(path, columns)
@@ -61,9 +61,6 @@ def file_units(path: Path, units: str | None = None, columns: str | None = None)
     suffix = path.suffix.lower()
     with reading(path, suffix[1:].upper()):
         if suffix in LAS_SUFFIXES:
-            from gauss_jax.io.las.layout import LasFile
-            from gauss_jax.io.las.units import las_units
-
             file = LasFile(path)
             return given_units(units) if units else las_units(file)
         if suffix in tables.SUFFIXES:

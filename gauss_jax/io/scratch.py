@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+lazy import filelock
+
 PREFIX = ".gauss-jax-scratch-"
 LOCKING_SECONDS = 1
 
@@ -16,8 +18,6 @@ LOCKING_SECONDS = 1
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """An empty folder. Its owner holds a lock, which the system drops when the owner dies."""
-    import filelock
-
     # Locks may not reach across the hosts of a shared file system, so each sweeps only its own.
     prefix = f"{PREFIX}{zlib.crc32(socket.gethostname().encode()):x}-"
     for other in parent.glob(f"{prefix}*"):

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import trimesh
+lazy from scipy.io import loadmat
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, checked_shape
@@ -36,8 +38,6 @@ def _read_table(path: Path, columns: str | None = None) -> Arrays:
 
 def _read_stl(path: Path) -> Arrays:
     """STL repeats shared corners; vertices are numbered in order of first appearance."""
-    import trimesh
-
     corners = trimesh.load_mesh(path, file_type="stl", process=False).triangles.reshape(-1, 3)
     _, first, inverse = np.unique(corners, axis=0, return_index=True, return_inverse=True)
     return corners[np.sort(first)], np.argsort(np.argsort(first))[inverse].reshape(-1, 3)
@@ -67,8 +67,6 @@ def _read_numpy(path: Path) -> Arrays:
 
 
 def _read_mat(path: Path) -> Arrays:
-    from scipy.io import loadmat
-
     arrays = loadmat(path, simplify_cells=True)
     for struct in [value for value in arrays.values() if isinstance(value, dict)]:
         arrays |= struct

@@ -28,7 +28,7 @@ def are_asprs(codes: tuple[int, ...]) -> bool:
 
 
 def is_vegetation(codes: np.ndarray | int) -> np.ndarray:
-    return np.logical_and(codes >= LOW, codes <= HIGH)
+    return np.asarray((codes >= LOW) & (codes <= HIGH))
 
 
 def vegetation_class(heights: np.ndarray) -> np.ndarray:

@@ -1,8 +1,7 @@
-"""The segmentation task. Each method imports what it needs, so that loading a model is quick."""
+"""The segmentation task. Imports are lazy, so that loading a model is quick."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ml_collections import ConfigDict
 
@@ -11,9 +10,11 @@ from gauss_jax.segmentation.segmenter import Segmenter
 from gauss_jax.training.definition import Selection, Study, TaskDefinition
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Task
-
-if TYPE_CHECKING:
-    from gauss_jax.viz.report import Report
+lazy from gauss_jax.segmentation.evaluation.report import evaluate, iou_error
+lazy from gauss_jax.segmentation.evaluation.selection import chosen_clouds
+lazy from gauss_jax.segmentation.studies import coefficients
+lazy from gauss_jax.segmentation.task import build_task
+lazy from gauss_jax.viz.report import Report
 
 
 class Segmentation(TaskDefinition):
@@ -21,26 +22,17 @@ class Segmentation(TaskDefinition):
         return stpc_config()
 
     def build(self, config: ConfigDict) -> Task:
-        from gauss_jax.segmentation.task import build_task
-
         return build_task(config)
 
     def load(self, run: Run) -> Segmenter:
         return Segmenter(run.config, run.variables)
 
     def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
-        from gauss_jax.segmentation.evaluation.report import evaluate
-
         return evaluate(self.load(run), run, selection, scratch, out)
 
     def tester(self, untrained: Run, selection: Selection) -> Callable[[Run], float]:
-        from gauss_jax.segmentation.evaluation.report import iou_error
-        from gauss_jax.segmentation.evaluation.selection import chosen_clouds
-
         clouds = chosen_clouds(untrained, untrained.config.data, selection)
         return lambda run: iou_error(self.load(run), clouds)
 
     def studies(self) -> dict[str, Study]:
-        from gauss_jax.segmentation.studies import coefficients
-
         return {"coefficients": coefficients}

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from safetensors import SafetensorError, safe_open
+lazy from safetensors.numpy import save
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.output import Paths, staged_folder
@@ -47,8 +49,6 @@ def _write_npz(path: Path, run: Run, record: str) -> None:
 
 
 def _write_safetensors(path: Path, run: Run, record: str) -> None:
-    from safetensors.numpy import save
-
     weights = task_definition(run.config.task).state_dict(run) or flatten(run.variables)
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {key: np.array(array, order="C") for key, array in weights.items()}
@@ -63,8 +63,6 @@ def _is_npz(path: Path) -> bool:
 
 
 def _is_safetensors(path: Path) -> bool:
-    from safetensors import SafetensorError, safe_open
-
     try:
         with safe_open(path, "numpy") as file:
             return "gauss_jax" in (file.metadata() or {})

@@ -13,6 +13,7 @@ from multiprocessing.context import SpawnContext, SpawnProcess
 from typing import Any, ClassVar
 
 import numpy as np
+lazy from jax import tree
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.prefetch import prefetched, spare_cores
@@ -29,8 +30,6 @@ def load_batches(
 ) -> Generator[Batch]:
     """For each step, the examples with these rising numbers. `workers` counts processes."""
     if not isinstance(source, BatchSource):
-        from jax import tree
-
         yield from prefetched(lambda step: tree.map(lambda a: a[numbers], source(step)), steps)
         return
     if workers is None:  # A single process would only add copying to what a thread does.

@@ -22,6 +22,7 @@ from gauss_jax.training.split import Split
 from gauss_jax.training.storage import is_bucket
 from gauss_jax.training.stored import FORMAT_VERSION, checked_format, checksum, flatten
 from gauss_jax.training.task import Variables
+lazy from gauss_jax.training.checkpoints import load_newest
 
 
 class Run(NamedTuple):
@@ -56,8 +57,6 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
             k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()
         }
         return _run(record, weights, path, path.stem)
-
-    from gauss_jax.training.checkpoints import load_newest  # Orbax takes a second to import.
 
     found = load_newest(checkpoint_folder(path, checkpoint), ("weights",))
     if found is None:

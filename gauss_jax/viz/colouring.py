@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.colors import hsv_to_rgb
 
 from gauss_jax.geometry.shape import Shape
 
@@ -20,8 +21,6 @@ def framed(vertices: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
 
 def position_colours(vertices: np.ndarray) -> np.ndarray:
     """Colours that tell left from right, with bands that show small slips."""
-    from matplotlib.colors import hsv_to_rgb  # Slow to import, and only pictures need it.
-
     x, y, z = framed(vertices).T
     hue = (np.arctan2(y, 1.5 * x) / (2 * np.pi) + 0.35 * np.hypot(x, y)) % 1
     value = 0.86 + 0.14 * np.cos(28 * y) * np.cos(28 * x)

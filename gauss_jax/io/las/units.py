@@ -1,16 +1,14 @@
 """The units of a file's coordinates, as LAS 1.4 and GeoTIFF 1.1 define them."""
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from pyproj import CRS, exceptions
+lazy from pyproj.database import get_units_map
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import ASSUMED_METRES, Units
 from gauss_jax.io.las.layout import LasFile
-
-if TYPE_CHECKING:
-    from pyproj import CRS
 
 WKT, GEO_KEYS, GEO_DOUBLES, GEO_TEXT = (
     (b"LASF_Projection", number) for number in (2112, 34735, 34736, 34737)
@@ -58,8 +56,6 @@ def _geo_keys(file: LasFile) -> dict[int, float]:
 
 
 def _of_wkt(file: LasFile, wkt: str) -> tuple[Unit | None, Unit | None]:
-    from pyproj import exceptions
-
     try:
         crs = _parsed(wkt)
     except exceptions.CRSError as error:
@@ -89,22 +85,16 @@ def _of_keys(file: LasFile, keys: dict[int, float]) -> tuple[Unit | None, Unit |
 
 @functools.cache
 def _parsed(wkt: str) -> CRS:
-    from pyproj import CRS
-
     return CRS.from_wkt(wkt)
 
 
 @functools.cache
 def _linear_units() -> dict[float, Unit]:
-    from pyproj.database import get_units_map
-
     return {int(u.code): (u.name, u.conv_factor) for u in get_units_map("EPSG", "linear").values()}
 
 
 @functools.cache
 def _epsg(code: float) -> CRS | None:
-    from pyproj import CRS, exceptions
-
     try:
         return CRS.from_epsg(int(code)) if code in EPSG_CODES else None
     except exceptions.CRSError:
@@ -135,8 +125,6 @@ def crs_name(file: LasFile) -> str:
 
 @functools.cache
 def _wkt_name(wkt: str) -> str:
-    from pyproj import exceptions
-
     try:
         flat = _parsed(wkt).to_2d()
         code = ((flat.is_bound and flat.source_crs) or flat).to_epsg()

@@ -34,6 +34,8 @@ from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.result import Match
 from gauss_jax.training.runs import ModelSource
 from gauss_jax.viz.colouring import View, match_views
+lazy from gauss_jax.viz.shapes import match_picture
+lazy from gauss_jax.viz.viewer import viewer_page
 
 log = logging.getLogger(__name__)
 
@@ -177,9 +179,6 @@ def _write_landings(side: Match, stem: Path) -> None:
 
 
 def _write_pictures(result: Match, views: list[View], folder: Path, names: tuple[str, str]) -> None:
-    from gauss_jax.viz.shapes import match_picture
-    from gauss_jax.viz.viewer import viewer_page
-
     for name, shape, (_, rgb) in zip("ab", (result.a, result.b), views, strict=True):
         write_ply(folder / f"{name}_colours.ply", shape, **colour_columns(255 * rgb))
     match_picture(views, result.confidence_b, names).savefig(folder / "match.png")

@@ -31,6 +31,7 @@ from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.registration.registering import check_template, register_shapes
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.training.runs import ModelSource
+lazy from gauss_jax.viz.shapes import fit_picture
 
 log = logging.getLogger(__name__)
 
@@ -182,8 +183,6 @@ def _register(
         if landmarks:
             write_landmarks(landmarks, fit, mesh.with_suffix(LANDMARKS))
         if not request.no_pictures:
-            from gauss_jax.viz.shapes import fit_picture
-
             fit_picture(fit, frame.scan.name).savefig(mesh.with_suffix(PICTURE))
         written = [out.with_name(path.name) for path in scratch.iterdir()]
     remove_ours({*beside} - {*written}, inputs)  # They would describe an earlier fit.

@@ -107,7 +107,7 @@ class PairTransformer(nn.Module):
         if full := self.full_points:
             x_rows, y_rows = ((np.arange(n) + 0.5) * full // n for n in (len(pair.x), len(pair.y)))
             rows = np.concatenate([x_rows, [full], full + 1 + y_rows]).astype(int)
-        angles = rope.row_angles(rows[-1] + 1, self.head_width)[rows, -self.planes :]
+        angles = rope.row_angles(int(rows[-1]) + 1, self.head_width)[rows, -self.planes :]
         return angles if pair.mask is None else jnp.asarray(angles)[jnp.cumsum(pair.mask) - 1]
 
     @nn.nowrap

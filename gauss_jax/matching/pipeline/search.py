@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
+lazy from scipy.optimize import linear_sum_assignment
 
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.runtime import usable_cores
@@ -39,8 +40,6 @@ def one_to_one(
     is_small_pair = count == len(keys[1]) <= MOST_ASSIGNED
     if not is_small_pair or np.mean(backward[forward] == np.arange(count)) < LEAST_MUTUAL:
         return found
-    from scipy.optimize import linear_sum_assignment  # Slow to import.
-
     distances = cdist(*keys)
     assigned = linear_sum_assignment(np.log1p(np.square(distances / FAR)))[1]
     gaps, back = distances[np.arange(count), assigned], np.argsort(assigned)

@@ -23,6 +23,7 @@ from gauss_jax.training.loss import Loss, Objective
 from gauss_jax.training.names import build_module
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import TRAINING_ONLY, Examples, Task, Variables, compute_dtype
+lazy from gauss_jax.matching.template.rigging.family import PosedFamily
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,6 @@ def build_task(config: ConfigDict) -> Task:
 
 
 def _posed_task(config: ConfigDict, per_face: int) -> Task:
-    from gauss_jax.matching.template.rigging.family import PosedFamily  # trimesh is slow to import.
-
     family = PosedFamily(config)
 
     def surface(variables: Variables, key: Array, example: Batch) -> Surface:

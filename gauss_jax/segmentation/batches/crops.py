@@ -73,7 +73,8 @@ def _label_shares(pieces: list[Piece]) -> list[np.ndarray]:
 
 def one_spot_each(pieces: list[Piece], rng: np.random.Generator) -> list[Spot]:
     return [
-        (index, rng.choice(pieces[index].run_centres)) for index in rng.permutation(len(pieces))
+        (index, rng.choice(pieces[index].run_centres))
+        for index in rng.permutation(len(pieces)).tolist()
     ]
 
 
@@ -91,7 +92,7 @@ def random_transform(data: ConfigDict, rng: np.random.Generator) -> np.ndarray:
 def with_augmented_coordinates(levels: list[Level], rng: np.random.Generator) -> list[Level]:
     """RandLA-Net's augmentation for Semantic3D (Hu et al. 2020). It changes x, y and z as input
     features, and leaves the offsets between neighbours as they are."""
-    scales = rng.uniform(0.8, 1.2, 3) * (rng.choice([-1, 1]), 1, 1)
+    scales = rng.uniform(0.8, 1.2, 3) * np.array([rng.choice([-1, 1]), 1, 1])
     moved = levels[0].points @ turn_about_z(rng.uniform(0, 2 * np.pi)) * scales
     moved = (moved + rng.normal(0, 0.001, moved.shape)).astype(np.float32)
     return [level._replace(coordinates=moved[: len(level.points)]) for level in levels]

@@ -29,6 +29,9 @@ from gauss_jax.segmentation.folders.terrain import Raster, Terrain
 from gauss_jax.segmentation.segmenter import Segmenter, load_model
 from gauss_jax.segmentation.tiling.ground import cell_keys
 from gauss_jax.training.runs import ModelSource
+lazy from gauss_jax.io.geotiff import las_crs, write_geotiff
+lazy from gauss_jax.io.las.layout import LasFile
+lazy from gauss_jax.viz.clouds import class_picture
 
 log = logging.getLogger(__name__)
 
@@ -213,8 +216,6 @@ class Block(NamedTuple):
         return Outcome(tile.name, row, outputs)
 
     def _draw(self, tile: Tile, cloud: _Cloud, names: dict[int, str]) -> Any:
-        from gauss_jax.viz.clouds import class_picture
-
         labels, terrain = cloud.labels[cloud.rows[tile.name]], None
         rows, xyz = preview_points(cloud.reads[tile.name](), len(labels))
         if has_asprs_codes(self.model.config.data):
@@ -294,15 +295,10 @@ def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:
 
 
 def _crs(tile: Tile) -> Any:
-    from gauss_jax.io.geotiff import las_crs
-    from gauss_jax.io.las.layout import LasFile
-
     with reading(tile.source, "LAS with a CRS for --terrain"):
         return las_crs(LasFile(tile.source)) if tile.source.suffix.lower() in LAS_SUFFIXES else None
 
 
 def _write_terrain(tile: Tile, path: Path, raster: Raster, cell: float, metres: np.ndarray) -> None:
-    from gauss_jax.io.geotiff import write_geotiff
-
     corner = np.rint(raster.corner / raster.cell) * cell
     write_geotiff(path, raster.heights / metres[2], corner, cell, _crs(tile))

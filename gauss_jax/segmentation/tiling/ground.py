@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.spatial import QhullError
+lazy from scipy.interpolate import LinearNDInterpolator
 
 from gauss_jax.geometry.points import search_tree
 
@@ -50,8 +51,6 @@ class Ground:
 
     @functools.cached_property
     def _span(self) -> Callable[[np.ndarray], np.ndarray]:
-        from scipy.interpolate import LinearNDInterpolator
-
         # Only cells on the rim of a gap can be corners of the triangles that span it.
         is_inner = np.all(
             [self._find(self.keys + step)[1] for step in (1, -1, 2 * HALF, -2 * HALF)], 0

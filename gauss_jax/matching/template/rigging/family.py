@@ -6,13 +6,13 @@ template alone. During training it is registered onto the other shapes, and the 
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
+lazy from matplotlib.figure import Figure
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius, spatial_order
@@ -35,9 +35,7 @@ from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import usable_cores
 from gauss_jax.training.source import Batch
 from gauss_jax.training.split import Split, files_digest
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from gauss_jax.viz.shapes import rig_picture
 
 log = logging.getLogger(__name__)
 
@@ -137,8 +135,6 @@ class PosedFamily(Family):
         return mesh_surface(point_key, self.pose(pose_key, rests), faces, places)
 
     def picture(self) -> Figure:
-        from gauss_jax.viz.shapes import rig_picture
-
         keys, rests = jax.random.split(jax.random.key(0), DRAWN_POSES), self.rests([])
         poses = np.asarray(jax.jit(jax.vmap(lambda key: self.pose(key, rests)))(keys))
         views = dict(zip(("template", "mirrored", "straightened"), self._own, strict=False))
