@@ -12,5 +12,6 @@ def get_config() -> ConfigDict:
     config = stpc_config()
     config.data.update(source="semantic3d", grid=0.06, crop_points=65_536, centring="xy")
     config.data.update(augment_coordinates=True, class_visits=True)
+    config.model.coordinate_units = (20.0, 20.0, 2.0)  # In metres, they drown the features.
     config.train.batch_size = 4
     return config

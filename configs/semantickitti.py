@@ -12,4 +12,5 @@ def get_config() -> ConfigDict:
     config = stpc_config()
     config.data.update(source="semantickitti", grid=0.06, crop_points=45_056, attributes="none")
     config.data.update(centring="none", region_cells=8192, steps_per_epoch=0)  # One crop per scan.
+    config.model.coordinate_units = (20.0, 20.0, 2.0)  # In metres, they drown the features.
     return config

@@ -101,7 +101,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> None:
     runtime.keep_freed_memory()
     runtime.compile_quickly_on_gpus()
     if config.train.get("device_per_core"):
-        runtime.device_per_core(max(1, config.train.batch_size // 2))
+        runtime.device_per_core(max(1, config.train.batch_size))
     task = build_task(config)
     with writing(workdir):
         loop.train(config, task, work_path(workdir))
