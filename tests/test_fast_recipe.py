@@ -1,5 +1,9 @@
 """The `fast` config's short cuts leave a plain network, and its loss teaches what it should."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -13,10 +17,13 @@ from gauss_jax.matching.paper.guided_loss import GuidedLoss
 from gauss_jax.matching.paper.loss import Prediction
 from gauss_jax.matching.paper.model import PairTransformer, build_model
 from gauss_jax.matching.paper.planes import slow_planes
+from gauss_jax.runtime import usable_cores
 from gauss_jax.training.stored import flatten
+from tests.helpers import ROOT, tiny
 from tests.oracles import dense_pair_transformer
 
 SMALL = "model.width=32", "model.layers=2", "model.feed_forward_width=32", "train.batch_size=4"
+SMALL += ("train.device_per_core=False",)  # It would outlast the test.
 
 
 def fast_config(*overrides):
@@ -77,3 +84,17 @@ def test_a_fast_run_gives_a_plain_network_with_its_fixed_sigmas(tmp_path):
     np.testing.assert_array_equal(params["sigmas"], np.float32(config.model.sigmas))
     by_plane = np.abs(params["attention_0/value/kernel"]).reshape(-1, 32).max(0)
     np.testing.assert_array_equal(by_plane > 0, np.arange(32) >= 32 - config.train.planes)
+
+
+def test_the_full_size_recipe_has_the_papers_network():
+    config = gauss_jax.load_config("fast.full")
+    assert config.model.to_dict() == gauss_jax.load_config("4gh600").model.to_dict()
+    assert config.data.rotate
+
+
+@pytest.mark.slow
+def test_each_core_can_be_a_device(tmp_path):
+    settings = "--config.train.device_per_core=True", "--config.train.steps=1"
+    program = sys.executable, ROOT / "train.py", f"--config={tiny('pair')}", f"--workdir={tmp_path}"
+    subprocess.run([*program, *settings], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    assert f"on {min(usable_cores(), 6)} × cpu" in (tmp_path / "log.txt").read_text("utf-8")
