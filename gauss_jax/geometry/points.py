@@ -54,7 +54,7 @@ def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
 
 def centre_by_density(points: np.ndarray, radius: float = 0.05) -> np.ndarray:
     """Subtract the mean, with each point weighted by 1 / (points within `radius` of it)."""
-    close = KDTree(points).query_pairs(radius, output_type="ndarray")
+    close = search_tree(points).query_pairs(radius, output_type="ndarray")
     counts = 1 + np.bincount(close.ravel(), minlength=len(points))
     return points - np.average(points, axis=0, weights=1 / counts)
 
