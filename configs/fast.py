@@ -1,6 +1,8 @@
 """The paper's network at a quarter of its width, by a recipe that needs far fewer examples.
 
 python train.py --config=configs/fast.py
+
+It takes 54 minutes on 2 cores; docs/fast.md has its scores.
 """
 
 from ml_collections import ConfigDict

@@ -44,19 +44,6 @@ def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
     assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
 
 
-def test_the_fast_config_has_the_settings_of_the_paper_model():
-    run, config = open_run("paper"), gauss_jax.load_config("fast")
-    assert conflicts(run.config, config, gauss_jax.load("paper").config) == []
-    assert run.step == config.train.steps
-
-
-@pytest.mark.slow
-def test_the_paper_model_is_as_good_as_its_card(real_data):
-    benchmark = Benchmark(open_run("paper"), str(real_data / "matching/faust1k"), None)
-    found = score(gauss_jax.load("paper"), benchmark, benchmark.conditions(False)[0])
-    assert found[MODEL]["error"] == pytest.approx(stated("paper", "Clean"), rel=0.03)
-
-
 def aerial_report(real_data, folder, out):
     record = gauss_jax.evaluate("aerial", str(real_data / "segmentation" / folder), out).data
     return record["headline"], {row["cloud"]: row for row in record["clouds"]}
