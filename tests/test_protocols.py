@@ -17,6 +17,7 @@ from tests.helpers import tiny_config
 
 def write_scans(root, *names):
     scan = np.random.default_rng(0).uniform((-9, -9, -9, 0), (9, 9, 9, 1), (700, 4)).astype("f4")
+    scan[:, 2] = np.linspace(-9, 9, 700)  # So that its height names a point.
     for name in names:
         sequence, frame = name.split("_")
         for part in ("velodyne", "labels"):
