@@ -21,7 +21,7 @@ from gauss_jax.matching.data.collection import (
     split_held_out,
     stacked_members,
 )
-from gauss_jax.matching.data.turns import training_rotation
+from gauss_jax.matching.data.turns import random_headings, training_rotation
 from gauss_jax.matching.paper.sampling import VertexSampler, stratified
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
@@ -44,7 +44,7 @@ class PairBatches(BlockSource):
     """Row i of `x_target` is where point i of `x` lies on `y`, and the reverse.
 
     With `data.subsample`, a pair also has each point's canonical embedding, `x_embedding` and
-    `y_embedding`, and `anchors` that are spread evenly over that embedding.
+    `y_embedding`, `anchors` that are spread evenly over that embedding, and both shapes' `turns`.
     """
 
     name: str
@@ -88,9 +88,8 @@ class PairBatches(BlockSource):
                 for (x, _), own in zip(pairs, streams, strict=True)
             ]
             pairs = np.array([[t @ x, t @ y] for t, (x, y) in zip(takes, pairs, strict=True)])
-        if settings.rotate:
-            turns = np.array([[training_rotation(rng).T for _ in "xy"] for _ in range(count)])
-            pairs = pairs @ turns[rows]
+        turns = self._turns(step, rng, 2 * count).reshape(count, 2, 3, 3)[rows]
+        pairs = pairs @ turns
         pairs = np.array([[centre_by_density(shape) for shape in pair] for pair in pairs])
         whole = (count, *pairs.shape[1:])
         if settings.noise:
@@ -106,6 +105,7 @@ class PairBatches(BlockSource):
             batch["x_embedding"], batch["y_embedding"] = (
                 embeddings[own, order] for order in (x_order, y_order)
             )
+            batch["turns"] = turns.astype(np.float32)
             batch["anchors"] = np.tile(sampler.anchors, (len(x), 1, 1))
         else:  # Each shape keeps points of its own, as it must wherever the true map is unknown.
             shuffled = rng.permuted(np.tile(np.arange(x.shape[1]), (count, 1)), axis=1)
@@ -118,12 +118,26 @@ class PairBatches(BlockSource):
             "y_target": x[own, y_order],
         }
 
+    def _scheduled[T](self, values: tuple[T, ...], step: int) -> T:
+        """Each value holds for an equal share of the run."""
+        train = self._config.train
+        steps = self._config.optimizer.decay_steps or train.steps
+        stage = step * len(values) // (steps or train.epochs * self.steps_per_epoch)
+        return values[min(stage, len(values) - 1)]
+
+    def _turns(self, step: int, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Rotations of rows, (count, 3, 3)."""
+        settings, turns = self._config.data, np.tile(np.eye(3), (count, 1, 1))
+        if settings.headings:
+            turns = random_headings(rng, count, self._scheduled(settings.headings, step))
+        if settings.rotate:
+            turns = turns @ np.array([training_rotation(rng).T for _ in range(count)])
+        return turns
+
     def _subsample(self, step: int, total: int, rng: np.random.Generator) -> list[np.ndarray]:
         """For each shape, rows that are spread evenly, so that few stand well for all."""
-        train, counts = self._config.train, self._config.data.subsample
-        steps = self._config.optimizer.decay_steps or train.steps
-        stage = step * len(counts) // (steps or train.epochs * self.steps_per_epoch)
-        chosen = stratified(np.ones(total), min(counts[min(stage, len(counts) - 1)], total), rng)
+        count = min(self._scheduled(self._config.data.subsample, step), total)
+        chosen = stratified(np.ones(total), count, rng)
         return [rng.permutation(chosen) for _ in "xy"]
 
 

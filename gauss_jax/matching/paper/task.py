@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius
 from gauss_jax.matching.data.collection import OWN_SHAPES_MARK
+from gauss_jax.matching.data.turns import random_headings
 from gauss_jax.matching.evaluation.scoring import Ruler, paper_pairs
 from gauss_jax.matching.paper.batches import (
     SURREAL_FILE,
@@ -71,9 +72,11 @@ def build_task(config: ConfigDict) -> Task:
         network, errors = PairNetwork(config, variables), []
         marks = random_stream(0, "validation").permutation(len(source.held_out[0].marks))
         marks = np.sort(marks[:SURREAL_POINTS])
+        share = max(config.data.headings, default=0)
+        turns = random_headings(random_stream(0, "headings"), len(rulers), share)
+        shapes = [m.shape.vertices[m.marks[marks]] for m in source.held_out] @ turns
         for first, second in paper_pairs(len(rulers), config.data.validation_pairs):
-            a, b = source.held_out[first], source.held_out[second]
-            found = network.protocol_map(*(m.shape.vertices[m.marks[marks]] for m in (a, b)))
+            b, found = source.held_out[second], network.protocol_map(shapes[first], shapes[second])
             errors.append(rulers[second].errors(b.marks[marks][found], b.marks[marks]))
         return float(np.mean(errors))
 
