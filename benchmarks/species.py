@@ -65,12 +65,12 @@ def balls_and_rays(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     muscles = np.random.default_rng(0).random((len(bones), 3, 2))
     builds = np.exp(rng.normal(0, (0.15, 0.1, 0.06, 0.06, 0.06), (len(bones), 5)))
     builds *= np.exp(rng.normal() * np.array([-0.06, 0.12, 0, 0, 0]))
-    bulges, placed, balls, rays = rng.uniform(0.9, 1.3, (len(bones), 3)), [], [], []
+    bulges, modes, balls, rays = rng.uniform(0.9, 1.3, (len(bones), 3)), [], [], []
     for number, bone in enumerate(bones):
         mirror, (length, girth, *profile) = np.array([bone.side, 1, 1]), builds[bone.twin]
         turn, start = Rotation.identity(), np.zeros(3)
         if number:
-            turn, centres, radii = placed[bone.parent]
+            turn, centres, radii = modes[bone.parent]
             row = round(bone.start[0] * (BALLS - 1))
             start = centres[row] + turn.apply(mirror * (bone.start[1] * radii[row], 0, 0))
         turn = turn * Rotation.from_rotvec(rng.normal(0, bone.agility, 3) * (1.5, 0.7, 0.5))
@@ -79,7 +79,7 @@ def balls_and_rays(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         frame = turn.apply(mirror * np.stack([np.cross(across, heading), across, heading]))
         centres = start + np.outer(along * bone.length * length, frame[2])
         radii = girth * np.interp(along, (0, 0.5, 1), np.multiply(bone.radii, profile))
-        placed.append((turn, centres, radii))
+        modes.append((turn, centres, radii))
         balls.append(np.column_stack([centres, radii]))
         for (share, angle), bulge in zip(muscles[bone.twin], bulges[bone.twin], strict=True):
             row, angle = int(share * BALLS), 2 * np.pi * angle
@@ -109,22 +109,22 @@ def animal(rng: np.random.Generator) -> tuple[Shape, np.ndarray, np.ndarray]:
     field = np.log(field)
     vertices, faces = marching_cubes(field, 0)[:2]
     fine = connected(Shape(low + VOXEL * vertices, faces))[0]
-    net, _, cells = coarsened(fine, VERTICES)
+    mesh, _, cells = coarsened(fine, VERTICES)
     steps = rays[:, :3] + np.arange(0, 0.5, 0.004)[:, None, None] * rays[:, 3:]
     first = (
         map_coordinates(field, ((steps - low) / VOXEL).transpose(2, 0, 1), order=1) < 0
     ).argmax(0)
-    return net.shape, cells[nearest(steps[first, np.arange(len(rays))], fine.vertices)], first
+    return mesh.shape, cells[nearest(steps[first, np.arange(len(rays))], fine.vertices)], first
 
 
 def main() -> None:
     rng = np.random.default_rng(1)
     for role, count in COUNTS.items():
         (folder := Path(sys.argv[1]) / role).mkdir(parents=True)
-        shapes, marks, depths = zip(*(animal(rng) for _ in range(count)), strict=True)
+        shapes, ground_truth, depths = zip(*(animal(rng) for _ in range(count)), strict=True)
         # A ray that runs on into another part, in any of them, marks nothing.
         is_clear = np.max(depths, 0) < 2 * np.min(depths, 0) + 6
-        for number, (shape, own) in enumerate(zip(shapes, marks, strict=True)):
+        for number, (shape, own) in enumerate(zip(shapes, ground_truth, strict=True)):
             write_ply(folder / f"{number:02}.ply", shape)
             if role == "test":
                 np.savetxt(folder / f"{number:02}.vts", own[is_clear] + 1, "%d")

@@ -20,9 +20,9 @@ lazy from gauss_jax.choices import SHIPPED
 lazy from gauss_jax.training import loop
 lazy from gauss_jax.training.config import check_training, completed, from_stored
 lazy from gauss_jax.training.definition import Selection, load_run, task_definition
+lazy from gauss_jax.training.migrations import migrated_record
 lazy from gauss_jax.training.names import refuse_bundled_code
 lazy from gauss_jax.training.runs import Run, open_run, work_path
-lazy from gauss_jax.training.stored import checked_format
 lazy from gauss_jax.training.task import Task
 lazy from gauss_jax.viz.report import Report
 
@@ -75,7 +75,7 @@ def load_config(name: str, *overrides: str) -> ConfigDict:
 def _stored_config(path: Path) -> ConfigDict:
     """A run's `config.json`, with the keys that were added since."""
     with reading(path, "a run's config.json"):
-        settings = checked_format(json.loads(path.read_bytes()), path)["config"]
+        settings = migrated_record(json.loads(path.read_bytes()), path)["config"]
         is_run_folder = (path.parent / "checkpoints").is_dir()
         refuse_bundled_code(settings, path.parent if is_run_folder else path)
         stored = from_stored(settings)

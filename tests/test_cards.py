@@ -8,7 +8,7 @@ import pytest
 import gauss_jax
 from gauss_jax.matching.data.collection import read_collection
 from gauss_jax.matching.evaluation.partial import read_parts, score_part
-from gauss_jax.matching.evaluation.protocol import Benchmark
+from gauss_jax.matching.evaluation.protocol import Benchmark, scored_shapes
 from gauss_jax.matching.evaluation.report import MODEL, score
 from gauss_jax.matching.evaluation.scoring import cyclic_pairs
 from gauss_jax.training.config import conflicts
@@ -39,7 +39,9 @@ def test_a_config_has_the_settings_of_each_shipped_model(name):
 @pytest.mark.slow
 def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
     # Only FAUST1k has more pairs than these.
-    benchmark = Benchmark(open_run("human"), str(real_data / "matching" / folder), 20)
+    benchmark = Benchmark(
+        scored_shapes(open_run("human"), str(real_data / "matching" / folder)), 20
+    )
     found = score(gauss_jax.load("human"), benchmark, benchmark.conditions(True)[0])
     assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
 

@@ -21,7 +21,7 @@ from gauss_jax.geometry.surface import (
     outward_faces,
     sample_surface,
 )
-from gauss_jax.matching.evaluation.scoring import Ruler
+from gauss_jax.matching.evaluation.scoring import GeodesicError
 
 GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
 
@@ -41,7 +41,8 @@ def test_errors_equal_all_pairs_distances_over_the_largest(rng):
     predicted, true = rng.integers(40, size=(2, 30))
     assert geodesic_diameter(edge_graph(shape)) == pytest.approx(diameter)
     np.testing.assert_allclose(
-        Ruler(shape).errors(predicted, true), np.minimum(distances[predicted, true] / diameter, 1)
+        GeodesicError(shape).errors(predicted, true),
+        np.minimum(distances[predicted, true] / diameter, 1),
     )
 
 

@@ -18,16 +18,16 @@ from gauss_jax.geometry.surface import sample_surface, vertex_areas
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import generated_members
-from gauss_jax.matching.evaluation.scoring import Ruler
+from gauss_jax.matching.evaluation.scoring import GeodesicError
 from tests.helpers import command, refusal
 from tests.scans import A, B, chair, part_of, visible
 
-RULER, EVERY = Ruler(B), np.arange(len(B.vertices))
+METRIC, EVERY = GeodesicError(B), np.arange(len(B.vertices))
 GOOD = 0.012
 
 
 def error(a_to_b):
-    return RULER.errors(a_to_b[EVERY[::9]], EVERY[::9]).mean()
+    return METRIC.errors(a_to_b[EVERY[::9]], EVERY[::9]).mean()
 
 
 def test_any_frame_units_and_order_match_as_well():
@@ -69,7 +69,7 @@ def test_few_points_match_many():
 def test_confidence_falls_where_the_error_is_large():
     noise = np.random.default_rng(0).normal(0, 0.04, A.vertices.shape) * (A.vertices[:, :1] > 0.1)
     result = gauss_jax.match((A.vertices + noise)[::3], B.vertices)
-    assert spearmanr(result.confidence_a, RULER.errors(result.a_to_b, EVERY[::3])).statistic < -0.3
+    assert spearmanr(result.confidence_a, METRIC.errors(result.a_to_b, EVERY[::3])).statistic < -0.3
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_part_matches_and_the_rest_is_marked(kind):
     part = part_of(A, is_kept)
     result = gauss_jax.match(part.vertices if kind == "view" else part, B)
     assert not result.low_confidence
-    assert RULER.errors(result.a_to_b[::5], EVERY[is_kept][::5]).mean() < 1.5 * GOOD
+    assert METRIC.errors(result.a_to_b[::5], EVERY[is_kept][::5]).mean() < 1.5 * GOOD
     assert result.has_match_a.mean() > 0.98
     right = np.average(result.has_match_b == is_kept, weights=vertex_areas(*B))
     assert right > (0.75 if kind == "view" else 0.92)

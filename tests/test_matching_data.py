@@ -12,7 +12,7 @@ from gauss_jax.geometry.points import centre_by_density
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.ply import write_ply
 from gauss_jax.matching.data.collection import generated_members, read_collection
-from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark
+from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark, scored_shapes
 from gauss_jax.matching.evaluation.scoring import paper_pairs
 from gauss_jax.matching.paper.batches import pair_batches
 from gauss_jax.matching.template.families import FolderFamily
@@ -95,8 +95,10 @@ def test_vts_files_give_reordered_meshes_the_same_places(tmp_path):
         write_ply(tmp_path / f"{index}.ply", Shape(vertices[order], np.argsort(order)[faces]))
         np.savetxt(tmp_path / f"corres/{index}.vts", np.argsort(order) + 1, "%d")
     for member in read_collection(tmp_path):
-        np.testing.assert_array_equal(member.shape.vertices[member.marks], vertices)
-    drawn = FolderFamily(tiny_config("template", f"data.path={tmp_path}"))(0)
+        np.testing.assert_array_equal(member.shape.vertices[member.ground_truth], vertices)
+    drawn = FolderFamily(
+        tiny_config("template", f"data.path={tmp_path}"), read_collection(tmp_path)
+    )(0)
     assert np.corrcoef(drawn["points"][0, :, 1], drawn["places"][0, :, 1])[0, 1] > 0.999
     (tmp_path / "corres/1.vts").unlink()
     with pytest.raises(GaussJaxError, match=r"1.ply: has no .vts"):
@@ -123,7 +125,7 @@ def test_shrec_files_are_converted_to_count_from_0(tmp_path):
         savemat(tmp_path / f"{name}.mat", stored)
         convert(tmp_path / f"{name}.mat", tmp_path / "out")
     for member in read_collection(tmp_path / "out"):
-        assert member.marks.tolist() == [4, 0, 999]
+        assert member.ground_truth.tolist() == [4, 0, 999]
         np.testing.assert_array_equal(member.shape.faces, faces)
 
 
@@ -134,7 +136,7 @@ def test_below_the_vertex_count_each_shape_has_points_of_its_own(resample):
 
 
 def test_the_rotated_test_leaves_no_axis_in_place(stored_runs):
-    benchmark = Benchmark(open_run(stored_runs / "pair"), None, 20)
+    benchmark = Benchmark(scored_shapes(open_run(stored_runs / "pair"), None), 20)
     for plain, turned in zip(*(benchmark.trials(PAPER[k]) for k in (0, 2)), strict=True):
         for before, after in ((plain.a, turned.a), (plain.b, turned.b)):
             assert np.abs(after.vertices - before.vertices).max(0).min() > 1e-3

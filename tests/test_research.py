@@ -21,13 +21,14 @@ from gauss_jax.io.torch_file import read_state_dict
 from gauss_jax.layers.gaussian import Kernel
 from gauss_jax.layers.local_attention import Neighbourhood
 from gauss_jax.matching.paper.network import PairNetwork
-from gauss_jax.matching.pipeline.encoding import Verdict, build_encoding
+from gauss_jax.matching.pipeline.encoding import ShapeQuality, build_encoding
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.pipeline.samples import draw_samples
 from gauss_jax.training.metrics import read_metrics
+from gauss_jax.training.migrations import migrated_record
 from gauss_jax.training.names import named_class
 from gauss_jax.training.runs import open_run, work_path
-from gauss_jax.training.stored import checked_format, flatten
+from gauss_jax.training.stored import flatten
 from tests.helpers import ROOT, command, refusal, tiny, tiny_config
 
 RESEARCH = ROOT / "tests/research"
@@ -151,9 +152,12 @@ class Descriptors(Network):
 
     def encode(self, shape, name):
         samples = draw_samples(shape, 600, name)[-1]
-        places = np.column_stack([0 * samples.points, samples.points])
-        ones, verdict = np.ones(len(places)), Verdict(1.0, "", longest_axis_up(samples.points))
-        return build_encoding(samples, places, 0.01 * ones, ones, verdict)
+        embedding = np.column_stack([0 * samples.points, samples.points])
+        ones, quality = (
+            np.ones(len(embedding)),
+            ShapeQuality(1.0, "", longest_axis_up(samples.points)),
+        )
+        return build_encoding(samples, embedding, 0.01 * ones, ones, quality)
 
     def encode_pairs(self, reference, others):
         for other in others:
@@ -193,7 +197,7 @@ def test_own_meshes_train_alike_in_any_units_and_under_their_own_name(tmp_path):
 def test_an_array_in_a_format_3_run_keeps_its_units_and_loses_its_false_name():
     data = {"path": "/data/mine.npy"}
     record = {"format_version": 3, "data": "SURREAL files (40 shapes)", "config": {"data": data}}
-    found = checked_format(record, "run")
+    found = migrated_record(record, "run")
     assert found["data"] == "mine.npy (40 shapes)"
     assert found["config"]["data"] == data | {"layout": "surreal"}
 

@@ -15,11 +15,11 @@ from gauss_jax.bodies.creatures import creature
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import vertex_areas
 from gauss_jax.io.ply import write_ply
-from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
+from gauss_jax.matching.template.quality import singleness
+from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry
-from gauss_jax.matching.template.verdict import singleness
 from gauss_jax.training.export import export_run
 from gauss_jax.training.runs import open_run
 from tests.helpers import assert_identical, stored_arrays, tiny_config
@@ -29,11 +29,11 @@ REST = Shape(load_body().template.astype(float), load_body().faces)
 
 
 def test_the_twins_of_a_lopsided_body_are_those_of_its_rest_pose():
-    net, weights = even_net(B), vertex_areas(*B)
+    mesh, weights = remeshed(B), vertex_areas(*B)
     centred = B.vertices - np.average(B.vertices, 0, weights)
     standard = centred * 0.5 / np.sqrt(np.average(np.square(centred).sum(1), weights=weights))
-    at_rest = REST.vertices[KDTree(standard).query(net.vertices)[1]]
-    misses = np.linalg.norm(find_symmetry(net).twins @ at_rest - at_rest * (-1, 1, 1), axis=1)
+    at_rest = REST.vertices[KDTree(standard).query(mesh.vertices)[1]]
+    misses = np.linalg.norm(find_symmetry(mesh).twins @ at_rest - at_rest * (-1, 1, 1), axis=1)
     assert misses.mean() < 0.05  # The spacing of its vertices is 0.03.
 
 
@@ -42,34 +42,36 @@ def test_the_template_is_the_symmetric_one():
 
 
 def test_poses_bend_a_mesh_without_tearing_it():
-    net = even_net(creature(np.random.default_rng(0)))
-    skeleton = build_skeleton(net)
+    mesh = remeshed(creature(np.random.default_rng(0)))
+    skeleton = build_skeleton(mesh)
     assert (skeleton.parents[1:] < np.arange(1, len(skeleton.parents))).all()
     pose = jax.jit(
-        lambda key, vigour: random_pose(key, skeleton, jax.numpy.array(net.vertices), vigour)
+        lambda key, strength: random_pose(key, skeleton, jax.numpy.array(mesh.vertices), strength)
     )
-    np.testing.assert_allclose(pose(jax.random.key(0), 0.0), net.vertices, atol=1e-5)
+    np.testing.assert_allclose(pose(jax.random.key(0), 0.0), mesh.vertices, atol=1e-5)
     poses = [np.asarray(pose(jax.random.key(seed), 1.0)) for seed in range(8)]
     assert np.linalg.norm(np.std(poses, axis=0), axis=1).mean() > 0.08
-    assert np.mean([net.stretch(vertices) for vertices in poses]) < 0.3
+    assert np.mean([mesh.stretch(vertices) for vertices in poses]) < 0.3
 
 
 @pytest.mark.parametrize(
     "mesh", [trimesh.creation.box((1, 2, 3)), trimesh.creation.cylinder(0.2, 3)]
 )
 def test_large_and_long_faces_are_evened_out(mesh):
-    net = even_net(Shape(mesh.vertices, mesh.faces))
-    assert np.quantile(net.graph.data, 0.99) < 3 * np.median(net.graph.data)
-    assert len(build_skeleton(net).parents) > 5
+    mesh = remeshed(Shape(mesh.vertices, mesh.faces))
+    assert np.quantile(mesh.graph.data, 0.99) < 3 * np.median(mesh.graph.data)
+    assert len(build_skeleton(mesh).parents) > 5
 
 
 @pytest.mark.slow
 def test_an_unlabelled_folder_trains_resumes_and_is_evaluated(tmp_path, monkeypatch):
-    monkeypatch.setattr("gauss_jax.matching.template.rigging.family.REVISIONS", {0.5: 1.0})
+    monkeypatch.setattr(
+        "gauss_jax.matching.template.rigging.family.SELF_TRAINING_ROUNDS", {0.5: 1.0}
+    )
     # The fits of so young a network are bad, and would all be dropped.
     monkeypatch.setattr("gauss_jax.matching.template.rigging.family.WORST_FAULT", np.inf)
     (data := tmp_path / "data").mkdir()
-    write_ply(data / "first.ply", even_net(creature(np.random.default_rng(0)), 900).shape)
+    write_ply(data / "first.ply", remeshed(creature(np.random.default_rng(0)), 900).shape)
     write_ply(data / "second.ply", creature(np.random.default_rng(1)))
     np.save(data / "cloud.npy", creature(np.random.default_rng(2)).vertices[::2])
     settings = (

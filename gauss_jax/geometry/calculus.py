@@ -1,4 +1,4 @@
-"""Gradients, blurring and curvature on a net."""
+"""Gradients, blurring and curvature on a mesh."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot, row_matrix, unit
 from gauss_jax.geometry.surface import area_vectors, vertex_areas, vertex_normals
 
@@ -28,8 +28,8 @@ def factorised(matrix: sparse.sparray) -> SuperLU:
 class Calculus:
     """Values are (vertices, channels)."""
 
-    def __init__(self, net: Net) -> None:
-        vertices, faces, count = net.vertices, net.faces, len(net.vertices)
+    def __init__(self, mesh: MeshGraph) -> None:
+        vertices, faces, count = mesh.vertices, mesh.faces, len(mesh.vertices)
         self.vertices, self.normals = vertices, vertex_normals(vertices, faces)
         areas = vertex_areas(vertices, faces)
         self.areas = areas + SLIVER * areas.mean()
@@ -39,7 +39,7 @@ class Calculus:
         cotangents = dot(after, before) / (2 * np.linalg.norm(facing, axis=1)[:, None] + 1e-12)
         ends = tuple(np.roll(faces, shift, axis=1).ravel() for shift in (-1, 1))
         weights = sparse.csr_array((cotangents.clip(-1, 10).ravel() / 2, ends), (count, count))
-        weights = (weights + weights.T).maximum(LEAST_WEIGHT * (net.graph + net.graph.T > 0))
+        weights = (weights + weights.T).maximum(LEAST_WEIGHT * (mesh.graph + mesh.graph.T > 0))
         self.laplacian = sparse.diags_array(weights.sum(1)) - weights
 
         # Each corner's slope times its face's area, shared among the face's vertices.

@@ -11,7 +11,6 @@ NEIGHBOURS = 8
 USUAL_QUANTILE = 0.8
 STRAY_REACH, WIDEST_REACH = 4, 1.5  # In usual reaches.
 LARGE_PART = 0.15  # Of the largest part's area.
-DEBRIS_GAP = 0.8  # In RMS radii. A small part that is closer may be a hand, or a shoe.
 
 FLOOR_THICKNESS = 0.012  # In RMS radii.
 FLOOR_SAMPLES, FLOOR_SEEDS = 600, 200
@@ -20,8 +19,9 @@ LEAST_ON_FLOOR, MOST_UNDER_FLOOR = 0.08, 0.03  # Shares of the samples.
 LEAST_OFF_FLOOR = 100  # Points.
 
 
-def object_areas(points: np.ndarray, debris_gap: float = DEBRIS_GAP) -> np.ndarray:
-    """The relative surface area that each point stands for; 0 for strays and debris."""
+def object_areas(points: np.ndarray, debris_gap: float) -> np.ndarray:
+    """The relative surface area that each point stands for. It is 0 for strays, and for small
+    parts that lie more than `debris_gap` RMS radii off."""
     distances, neighbours = KDTree(points).query(points, min(NEIGHBOURS + 1, len(points)))
     reach = distances[:, -1]
     usual = np.quantile(reach, USUAL_QUANTILE)
@@ -46,7 +46,7 @@ def _is_debris(points: np.ndarray, parts: np.ndarray, sizes: np.ndarray, gap: fl
 def find_floor(
     points: np.ndarray, areas: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray | None:
-    """A mask of the points on a large plane that has nearly all the others on one side."""
+    """By RANSAC, the points of a large plane that has nearly all the others on one side."""
     thickness = FLOOR_THICKNESS * rms_radius(points[areas > 0])
     # A floor may be wide but sparse, or small but dense.
     for weights in (areas, 1.0 * (areas > 0)):

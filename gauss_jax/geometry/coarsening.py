@@ -19,7 +19,7 @@ from gauss_jax.geometry.surface import (
 LINKS_PER_PIECE = 6
 
 
-class Net(NamedTuple):
+class MeshGraph(NamedTuple):
     """A mesh whose edges, with links between its pieces, join all its vertices."""
 
     vertices: np.ndarray
@@ -30,9 +30,9 @@ class Net(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.vertices, self.faces)
 
-    def scaled(self, factor: float, centre: np.ndarray | float = 0) -> Net:
+    def scaled(self, factor: float, centre: np.ndarray | float = 0) -> MeshGraph:
         """With `centre` at the origin."""
-        return Net(factor * (self.vertices - centre), self.faces, factor * self.graph)
+        return MeshGraph(factor * (self.vertices - centre), self.faces, factor * self.graph)
 
     def stretch(self, moved: np.ndarray, is_counted: np.ndarray | None = None) -> float:
         """How unevenly the edges change: the deviation of the logarithm of `length_ratios`."""
@@ -59,7 +59,7 @@ def welded(mesh: Shape) -> tuple[Shape, np.ndarray]:
     return Shape(mesh.vertices[kept], proper_faces(numbers[mesh.faces])), numbers
 
 
-def connected(mesh: Shape) -> tuple[Net, np.ndarray]:
+def connected(mesh: Shape) -> tuple[MeshGraph, np.ndarray]:
     """Welded, wound outwards, and linked; and the new number of each vertex."""
     (vertices, faces), numbers = welded(mesh)
     assert faces is not None
@@ -69,7 +69,7 @@ def connected(mesh: Shape) -> tuple[Net, np.ndarray]:
         graph = graph_of(vertices, edges)
         count, pieces = csgraph.connected_components(graph, directed=False)
         if count == 1:
-            return Net(vertices, faces, graph), numbers
+            return MeshGraph(vertices, faces, graph), numbers
         edges = np.concatenate([edges, _links(vertices, pieces)])
 
 
@@ -109,24 +109,26 @@ def _links(vertices: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     return np.stack([starts, ends[starts]], axis=1)
 
 
-def coarsened(net: Net, count: int, evenness: float = 1.0) -> tuple[Net, np.ndarray, np.ndarray]:
-    """A net of about `count` of the vertices; which those are; and the one nearest each vertex.
+def coarsened(
+    mesh: MeshGraph, count: int, area_power: float = 1.0
+) -> tuple[MeshGraph, np.ndarray, np.ndarray]:
+    """A mesh of about `count` of the vertices; which those are; and the one nearest each vertex.
 
-    Cells grow along the edges, so parts that touch stay apart. `evenness` is `sample_surface`'s.
+    Cells grow along the edges, so parts that touch stay apart. `area_power` is `sample_surface`'s.
     """
-    vertices, every = net.vertices, np.arange(len(net.vertices))
+    vertices, every = mesh.vertices, np.arange(len(mesh.vertices))
     if len(vertices) <= count:
-        return net, every, every
-    areas = vertex_areas(vertices, net.faces) ** evenness
+        return mesh, every, every
+    areas = vertex_areas(vertices, mesh.faces) ** area_power
     order = spatial_order(vertices)
     seeds = np.unique(order[systematic_sample(areas[order], count)])
-    cells = nearest_along(net.graph, seeds)
+    cells = nearest_along(mesh.graph, seeds)
     # Moving each seed to the middle of its cell evens out the triangles.
     members = csr_array((areas + 1e-9 * areas.mean(), (cells, every)))
     offsets = vertices - (members @ vertices / members.sum(1)[:, None])[cells]
     order = np.lexsort((dot(offsets, offsets), cells))
     seeds = order[np.searchsorted(cells[order], np.arange(len(seeds)))]
-    cells = nearest_along(net.graph, seeds)
-    edges = cells[np.stack(net.graph.nonzero(), axis=1)]
+    cells = nearest_along(mesh.graph, seeds)
+    edges = cells[np.stack(mesh.graph.nonzero(), axis=1)]
     graph = graph_of(vertices[seeds], edges[edges[:, 0] != edges[:, 1]])
-    return Net(vertices[seeds], proper_faces(cells[net.faces]), graph), seeds, cells
+    return MeshGraph(vertices[seeds], proper_faces(cells[mesh.faces]), graph), seeds, cells

@@ -54,13 +54,13 @@ def sample_surface(
     faces: np.ndarray,
     count: int,
     rng: np.random.Generator,
-    evenness: float = 1.0,
+    area_power: float = 1.0,
 ) -> csr_array:
     """The matrix that interpolates vertex values at `count` well-spread points.
 
-    They are even by area at `evenness` 1, and even by face at 0.
+    They are even by area at `area_power` 1, and even by face at 0.
     """
-    areas = face_areas(vertices, faces) ** evenness
+    areas = face_areas(vertices, faces) ** area_power
     candidates = np.arange(len(faces))
     if len(faces) > 32 * count:  # Ordering every face of a large scan would be the main cost.
         candidates = rng.choice(len(faces), 32 * count, p=areas / areas.sum())
@@ -77,10 +77,10 @@ def scattered_points(
     faces: np.ndarray,
     count: int,
     rng: np.random.Generator,
-    evenness: float = 1.0,
+    area_power: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Independent random points of the surface, and the face of each."""
-    shares = face_areas(vertices, faces) ** evenness
+    shares = face_areas(vertices, faces) ** area_power
     rows = rng.choice(len(faces), count, p=shares / shares.sum())
     return np.einsum("nk,nkc->nc", rng.dirichlet(np.ones(3), count), vertices[faces[rows]]), rows
 

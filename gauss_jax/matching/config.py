@@ -1,7 +1,10 @@
 """Default settings of the two matchers. `docs/configs.md` describes each key."""
 
+from dataclasses import asdict
+
 from ml_collections import ConfigDict, config_dict
 
+from gauss_jax.matching.stages import Stages
 from gauss_jax.training.config import task_config
 
 
@@ -39,6 +42,7 @@ def pair_config() -> ConfigDict:
             "validation_pairs": 8,
         },
         train={"epochs": 600, "batch_size": 24, "checkpoint_every": 104, "planes": 0},
+        stages=asdict(Stages()),
     )
 
 
@@ -86,4 +90,5 @@ def template_config() -> ConfigDict:
             "warmup_steps": 50,
             "weight_decay": 0.03,
         },
+        stages=asdict(Stages()),
     )

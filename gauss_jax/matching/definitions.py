@@ -11,7 +11,7 @@ from gauss_jax.matching.config import pair_config, template_config
 from gauss_jax.training.definition import Selection, Study, TaskDefinition
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Task
-lazy from gauss_jax.matching.evaluation.protocol import Benchmark
+lazy from gauss_jax.matching.evaluation.protocol import Benchmark, scored_shapes
 lazy from gauss_jax.matching.evaluation.report import evaluate, first_error
 lazy from gauss_jax.matching.paper.network import PairNetwork
 lazy from gauss_jax.matching.paper.state_dict import to_state_dict
@@ -32,7 +32,7 @@ class Matching(TaskDefinition):
         return evaluate(self.load(run), run, selection.data, selection.limit, scratch)
 
     def tester(self, untrained: Run, selection: Selection) -> Callable[[Run], float]:
-        benchmark = Benchmark(untrained, selection.data, selection.limit)
+        benchmark = Benchmark(scored_shapes(untrained, selection.data), selection.limit)
         return lambda run: first_error(self.load(run), benchmark)
 
     def studies(self) -> dict[str, Study]:
@@ -61,4 +61,4 @@ class TemplateMatching(Matching):
         return build_template_task(config)
 
     def load(self, run: Run) -> Network:
-        return TemplateNetwork(run.config, run.variables, run.data_name)
+        return TemplateNetwork(run.config, run.variables)

@@ -1,4 +1,4 @@
-"""The template as a space of "places", in which distance is close to geodesic distance."""
+"""A template's canonical embedding, in which distance is close to geodesic distance."""
 
 from typing import NamedTuple
 
@@ -17,12 +17,13 @@ POSITION_SHARE, GEODESIC_SHARE = 0.75, 0.65
 
 
 class Template(NamedTuple):
-    places: np.ndarray  # (vertices, embedding)
+    embedding: np.ndarray  # (vertices, embedding)
     anchors: np.ndarray  # (anchors, embedding): the classes that the network chooses between
 
 
 def build_template(shape: Shape, anchors: int, graph: csr_array | None = None) -> Template:
-    """Landmark MDS keeps touching parts apart; the coordinates keep thin parts round."""
+    """Landmark MDS (de Silva and Tenenbaum 2004) keeps touching parts apart; the coordinates keep
+    thin parts round."""
     landmarks = farthest_points(shape.vertices, LANDMARKS)
     centred = shape.vertices - shape.vertices[landmarks].mean(0)
     vertices = centred * RADIUS / np.sqrt(np.square(centred[landmarks]).sum(1).mean())
@@ -39,7 +40,7 @@ def build_template(shape: Shape, anchors: int, graph: csr_array | None = None) -
     values, vectors = values[-GEODESIC_DIMENSIONS:], vectors[:, -GEODESIC_DIMENSIONS:]
     vectors *= np.sign(vectors[0])  # Libraries differ in the signs that they return.
     spread = -0.5 * (squared.T - among.mean(0)) @ (vectors / np.sqrt(np.maximum(values, 1e-6)))
-    places = np.concatenate([POSITION_SHARE * vertices, GEODESIC_SHARE * spread], axis=1).astype(
+    embedding = np.concatenate([POSITION_SHARE * vertices, GEODESIC_SHARE * spread], axis=1).astype(
         np.float32
     )
-    return Template(places, places[farthest_points(places, anchors)])
+    return Template(embedding, embedding[farthest_points(embedding, anchors)])

@@ -7,7 +7,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.api import load_model
-from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark
+from gauss_jax.matching.evaluation.protocol import PAPER, Benchmark, scored_shapes
 from gauss_jax.matching.evaluation.published import HEAD_ABLATION
 from gauss_jax.matching.evaluation.report import predicted_maps
 from gauss_jax.matching.paper.network import PairNetwork
@@ -19,7 +19,10 @@ from gauss_jax.viz.report import Report, table
 
 
 def _paper_network(run: Run, selection: Selection) -> tuple[PairNetwork, Benchmark]:
-    network, benchmark = load_model(run), Benchmark(run, selection.data, selection.limit)
+    network, benchmark = (
+        load_model(run),
+        Benchmark(scored_shapes(run, selection.data), selection.limit),
+    )
     if not isinstance(network, PairNetwork):
         raise GaussJaxError(f"{run.name}: this study needs a run of the paper's architecture")
     if not (benchmark.follows_paper or network.takes_any_units):
@@ -113,7 +116,7 @@ def attention(runs: list[Run], selection: Selection, point: int) -> dict[str, Re
 def errors(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
     """Figures 5 and 6: each run's match and errors on the best, the median and the worst pair,
     which are ranked by their mean over the runs."""
-    benchmark = Benchmark(runs[0], selection.data, selection.limit)
+    benchmark = Benchmark(scored_shapes(runs[0], selection.data), selection.limit)
     trials = list(benchmark.trials(benchmark.conditions(False)[0]))
     networks = [load_model(run) for run in runs]
     maps = [[next(predicted_maps(n, benchmark, t.a, t.b)) for n in networks] for t in trials]

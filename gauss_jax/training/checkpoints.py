@@ -12,13 +12,9 @@ from orbax.checkpoint import v1 as orbax
 
 from gauss_jax.choices import CHECKPOINT_KINDS
 from gauss_jax.errors import GaussJaxError, first_line
+from gauss_jax.training.migrations import NewerFormatError, migrated_arrays, migrated_record
 from gauss_jax.training.storage import copy_objects, is_bucket
-from gauss_jax.training.stored import (
-    FORMAT_VERSION,
-    NewerFormatError,
-    checked_format,
-    checksum,
-)
+from gauss_jax.training.stored import FORMAT_VERSION, checksum
 
 log = logging.getLogger(__name__)
 
@@ -59,12 +55,14 @@ def load_newest(folder: epath.Path, parts: tuple[str, ...]) -> Checkpoint | None
 
 
 def _load(path: epath.Path, step: int, parts: tuple[str, ...]) -> Checkpoint:
-    record = checked_format(orbax.checkpointables_metadata(path).custom_metadata, path)
+    record = migrated_record(orbax.checkpointables_metadata(path).custom_metadata, path)
     loaded = orbax.load_checkpointables(path, dict.fromkeys(parts)) if parts else {}
     for name in parts:
         if checksum(loaded[name]) != record["checksums"][name]:
             raise ValueError(f"the checksum of its {name} is wrong")
-    return Checkpoint(step, loaded, record)
+    return Checkpoint(
+        step, {k: migrated_arrays(part, record) for k, part in loaded.items()}, record
+    )
 
 
 def set_aside(folder: epath.Path, after: int) -> None:

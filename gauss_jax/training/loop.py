@@ -64,11 +64,13 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         batches = load_batches(task.batch, steps, launcher.own_examples, workers)
         stack.enter_context(closing(batches))
         state = launcher.place_state(state)
-        revisions = {math.ceil(share * total): revise for share, revise in task.revisions.items()}
+        host_updates = {
+            math.ceil(share * total): update for share, update in task.host_updates.items()
+        }
         for step, batch in enumerate(batches, start + 1):
             state, figures = launcher.run(state, *launcher.place_batch(batch))
-            if step in revisions:
-                state = launcher.place_state(_revised(to_host(state), revisions[step]))
+            if step in host_updates:
+                state = launcher.place_state(_updated(to_host(state), host_updates[step]))
             if stop := keeper.after_step(step, state, figures, signals):
                 reporter.say(f"Stopped and saved at step {step}; the same command resumes.", True)
                 break
@@ -95,9 +97,9 @@ def _introduce(
         reporter.say(f"See {workdir / name}.")
 
 
-def _revised(state: State, revise: Callable[[Variables], Variables]) -> State:
+def _updated(state: State, update: Callable[[Variables], Variables]) -> State:
     """One process does the work, so that all agree to the bit."""
-    variables = revise(state.variables) if jax.process_index() == 0 else state.variables
+    variables = update(state.variables) if jax.process_index() == 0 else state.variables
     return state._replace(variables=multihost_utils.broadcast_one_to_all(variables))
 
 

@@ -17,10 +17,11 @@ from ml_collections import ConfigDict
 from gauss_jax.choices import CHECKPOINT_KINDS, SHIPPED
 from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.training.config import from_stored
+from gauss_jax.training.migrations import migrated_arrays, migrated_record
 from gauss_jax.training.names import refuse_bundled_code
 from gauss_jax.training.split import Split
 from gauss_jax.training.storage import is_bucket
-from gauss_jax.training.stored import FORMAT_VERSION, checked_format, checksum, flatten
+from gauss_jax.training.stored import FORMAT_VERSION, checksum, flatten
 from gauss_jax.training.task import Variables
 lazy from gauss_jax.training.checkpoints import load_newest
 
@@ -51,12 +52,12 @@ def open_run(source: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
         path = work_path(source)
     if path.is_file():
         with reading(path, "exported weights"), path.open("rb") as file, np.load(file) as stored:
-            record = checked_format(json.loads(str(stored["record"])), path)
+            record = migrated_record(json.loads(str(stored["record"])), path)
             weights = {key: stored[key] for key in stored if key != "record"}
         weights = {
             k: w.astype(np.float32) if w.dtype == np.float16 else w for k, w in weights.items()
         }
-        return _run(record, weights, path, path.stem)
+        return _run(record, migrated_arrays(weights, record), path, path.stem)
 
     found = load_newest(checkpoint_folder(path, checkpoint), ("weights",))
     if found is None:

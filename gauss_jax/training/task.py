@@ -64,7 +64,7 @@ class Task:
     # The content of the data, unless it is generated.
     split: Split | None = None
     # Changes to the variables, made on the host once these shares of the run's steps are done.
-    revisions: dict[float, Callable[[Variables], Variables]] = field(default_factory=dict)
+    host_updates: dict[float, Callable[[Variables], Variables]] = field(default_factory=dict)
     # Matplotlib figures for a new run's folder, by file name.
     pictures: dict[str, Callable[[], Any]] = field(default_factory=dict)
 

@@ -19,11 +19,12 @@ from gauss_jax.training import checkpoints
 from gauss_jax.training.config import conflicts, from_stored, task_config
 from gauss_jax.training.environment import environment
 from gauss_jax.training.metrics import read_metrics
+from gauss_jax.training.migrations import NewerFormatError
 from gauss_jax.training.runs import checkpoint_folder, run_record, stored_split, work_path
 from gauss_jax.training.split import Split
 from gauss_jax.training.step import State
 from gauss_jax.training.storage import is_bucket, replace_text
-from gauss_jax.training.stored import NewerFormatError, flatten, unflatten_like
+from gauss_jax.training.stored import flatten, unflatten_like
 from gauss_jax.training.task import Variables
 
 

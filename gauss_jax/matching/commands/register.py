@@ -84,10 +84,10 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
     suffix, out = f".{args.format or ('obj' if is_obj else 'ply')}", args.out.resolve()
     recipe, jobs = [request.model.checksum, *map(str, request[2:]), suffix], []
     groups = find_scans(args.scan, out, (request.template, request.landmarks))
-    marks = args.scan_landmarks
-    if marks and not any(_landmark_file(marks, scan) for scans in groups for scan in scans):
+    folder = args.scan_landmarks
+    if folder and not any(_landmark_file(folder, scan) for scans in groups for scan in scans):
         raise GaussJaxError(
-            f"{marks}: has no table with the stem of a scan, such as {groups[0][0].path.stem}.csv"
+            f"{folder}: has no table with the stem of a scan, such as {groups[0][0].path.stem}.csv"
         )
     for group in groups if args.sequence else [[scan] for scans in groups for scan in scans]:
         frames = [

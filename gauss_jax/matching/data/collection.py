@@ -1,5 +1,6 @@
 """Sets of shapes with known correspondence, for evaluation and for training on one's own shapes."""
 
+import enum
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -18,25 +19,34 @@ from gauss_jax.training.split import Entry, content_digest
 
 GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
 OWN_SHAPES_MARK = "own_shapes"  # A constant of the paper's network, if it trained on a user's.
-RANDOM_POSES = "random poses"  # How that record begins for runs without correspondence.
 SHARED_EDGES = 0.6  # Quads that are split the other way share two thirds.
 MOST_STRETCH = 4
 
 
-class NoCorrespondenceError(GaussJaxError):
+class Supervision(enum.IntEnum):
+    """What a template network learnt from. A run stores it as the constant `supervision`."""
+
+    BODIES = 0
+    GROUND_TRUTH = 1
+    SELF_TRAINING = 2
+
+
+class Unmatched(NamedTuple):
     """The shapes are sound, but nothing says which of their points correspond."""
+
+    reason: str
 
 
 class Member(NamedTuple):
     name: str
     shape: Shape
-    marks: np.ndarray  # marks[k] is this shape's vertex for point k of a common template.
+    ground_truth: np.ndarray  # This shape's vertex for each point of a template.
 
     def is_in_vertex_order(self) -> bool:
-        return np.array_equal(self.marks, np.arange(len(self.shape.vertices)))
+        return np.array_equal(self.ground_truth, np.arange(len(self.shape.vertices)))
 
     def entry(self) -> Entry:
-        arrays = (array for array in (*self.shape, self.marks) if array is not None)
+        arrays = (array for array in (*self.shape, self.ground_truth) if array is not None)
         return self.name, content_digest(*(array.astype("<f8").tobytes() for array in arrays))
 
 
@@ -68,6 +78,12 @@ def loose_files(path: Path) -> list[Path]:
 
 
 def read_collection(path: str | os.PathLike[str]) -> list[Member]:
+    if isinstance(found := find_correspondence(path), Unmatched):
+        raise GaussJaxError(found.reason)
+    return found
+
+
+def find_correspondence(path: str | os.PathLike[str]) -> list[Member] | Unmatched:
     """One file of stacked shapes, or a folder of shapes."""
     path = Path(path)
     # FAUST's sampled clouds come with the registered meshes, which carry the ground truth.
@@ -75,21 +91,23 @@ def read_collection(path: str | os.PathLike[str]) -> list[Member]:
     if len(files) == 1:
         vertices, faces = read_arrays(files[0])
         if vertices.ndim == 2:
-            raise NoCorrespondenceError(f"{path}: holds only one shape")
+            return Unmatched(f"{path}: holds only one shape")
         return stacked_members(vertices, faces, files[0])
     tables = {file.stem: file for file in path.rglob("*") if file.suffix.lower() == ".vts"}
     members: list[Member] = []
     for file in files:
         members.append(member := _read_member(file, tables))
         is_by_order = not tables and members[0].is_in_vertex_order() and member.is_in_vertex_order()
-        if len(member.marks) != len(members[0].marks):
-            raise (NoCorrespondenceError if is_by_order else GaussJaxError)(
-                f"{file}: has {len(member.marks)} corresponding points, but {files[0].name} has "
-                f"{len(members[0].marks)}; ground truth needs the same vertex order, or "
-                "a .vts file each"
+        if (count := len(member.ground_truth)) != (first := len(members[0].ground_truth)):
+            reason = (
+                f"{file}: has {count} corresponding points, but {files[0].name} has {first}; "
+                "ground truth needs the same vertex order, or a .vts file each"
             )
+            if is_by_order:
+                return Unmatched(reason)
+            raise GaussJaxError(reason)
         if is_by_order and not _agree(members[0].shape, member.shape):
-            raise NoCorrespondenceError(
+            return Unmatched(
                 f"{file}: has as many vertices as {files[0].name}, but they are not in "
                 "correspondence; ground truth needs the same vertex order, or a .vts file each"
             )
@@ -115,20 +133,22 @@ def _agree(first: Shape, other: Shape) -> bool:
 
 def _read_member(file: Path, tables: dict[str, Path]) -> Member:
     shape, source = read_shape(file), tables.get(file.stem, file)
-    marks = np.arange(len(shape.vertices))
+    ground_truth = np.arange(len(shape.vertices))
     with reading(source, "a table of corresponding vertices"):
         if source != file:
-            marks = np.loadtxt(source, usecols=0, ndmin=1, encoding="utf-8-sig").astype(int) - 1
+            ground_truth = (
+                np.loadtxt(source, usecols=0, ndmin=1, encoding="utf-8-sig").astype(int) - 1
+            )
         elif tables:
             raise GaussJaxError(f"{file}: has no .vts file, though other shapes beside it do")
         elif file.suffix.lower() == ".npz":
             with np.load(file) as stored:
-                marks = stored.get("smpl_matches", marks).astype(int)
-        if marks.min() < 0 or marks.max() >= len(shape.vertices):
+                ground_truth = stored.get("smpl_matches", ground_truth).astype(int)
+        if ground_truth.min() < 0 or ground_truth.max() >= len(shape.vertices):
             raise GaussJaxError(
                 f"{source}: names a vertex outside 1 to {len(shape.vertices)}; .vts counts from 1"
             )
-    return Member(file.stem, shape, marks)
+    return Member(file.stem, shape, ground_truth)
 
 
 def split_held_out(members: list[Member]) -> tuple[list[Member], list[Member]]:

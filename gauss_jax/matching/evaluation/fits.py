@@ -56,7 +56,9 @@ def score_fits(
         for rows, moved in zip(
             found.values(), map(motion.undone, (fit.vertices, match.a_on_b)), strict=True
         ):
-            error = np.linalg.norm(moved[first.marks] - vertices[member.marks], axis=1).mean()
+            error = np.linalg.norm(
+                moved[first.ground_truth] - vertices[member.ground_truth], axis=1
+            ).mean()
             rows.append(
                 {"vertex error": error, **surface_errors(Shape(moved, fit.faces), member.shape)}
             )

@@ -12,7 +12,7 @@ from gauss_jax.geometry.points import nearest
 from gauss_jax.io.shapes import files_in, read_shape
 from gauss_jax.matching.data.collection import Member, read_collection
 from gauss_jax.matching.evaluation.protocol import in_disguise
-from gauss_jax.matching.evaluation.scoring import Ruler, cyclic_pairs
+from gauss_jax.matching.evaluation.scoring import GeodesicError, cyclic_pairs
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.registration.registering import register_shapes
 from gauss_jax.randomness import random_stream
@@ -23,14 +23,14 @@ SCORED_POINTS = 500
 
 
 def read_parts(folder: Path) -> list[Member]:
-    """The `.npz` files with `marks`, which are -1 for the template points that a scan lacks."""
+    """The `.npz` files whose ground truth, `marks`, is -1 for the points that a scan lacks."""
     parts = []
     for path in files_in(folder, (".npz",)) if folder.is_dir() else ():
         with reading(path, "a partial scan"), np.load(path) as stored:
             if "marks" not in stored:
                 return []
             part = Member(path.stem, read_shape(path), stored["marks"].astype(int))
-        if not 0 <= part.marks.max() < len(part.shape.vertices):
+        if not 0 <= part.ground_truth.max() < len(part.shape.vertices):
             raise GaussJaxError(f"{path}: its marks must name some of its vertices, from 0")
         parts.append(part)
     return parts
@@ -44,7 +44,9 @@ def _whole_shapes(folder: Path, parts: list[Member]) -> list[Member]:
             tables = (other / sub / f"{parts[0].name}.vts" for sub in (".", "corres"))
             if any(map(os.path.isfile, tables)):  # Unlike pathlib, it passes over locked folders.
                 wholes = [member for member in read_collection(other) if member.name in names]
-                if [len(m.marks) for m in wholes] == [len(part.marks) for part in parts]:
+                if [len(m.ground_truth) for m in wholes] == [
+                    len(part.ground_truth) for part in parts
+                ]:
                     return wholes
     raise GaussJaxError(
         f"{folder}: holds partial scans, so it needs a folder beside it, or beside its parent, "
@@ -54,12 +56,16 @@ def _whole_shapes(folder: Path, parts: list[Member]) -> list[Member]:
 
 def score_part(network: Network, part: Member, whole: Member, number: int) -> dict[str, Any]:
     """Under "errors" and "baseline", the error of each scored point."""
-    rng, ruler, is_seen = random_stream(0, "part", number), Ruler(whole.shape), part.marks >= 0
+    rng, metric, is_seen = (
+        random_stream(0, "part", number),
+        GeodesicError(whole.shape),
+        part.ground_truth >= 0,
+    )
     (a, a_rows), (b, b_rows) = in_disguise(part.shape, rng), in_disguise(whole.shape, rng)
-    own, theirs = np.argsort(a_rows)[part.marks], np.argsort(b_rows)[whole.marks]
+    own, theirs = np.argsort(a_rows)[part.ground_truth], np.argsort(b_rows)[whole.ground_truth]
     scored = rng.permutation(np.flatnonzero(is_seen))[:SCORED_POINTS]
-    match, true = network.match(a, b), whole.marks[scored]
-    errors = ruler.errors(b_rows[match.a_to_b[own[scored]]], true)
+    match, true = network.match(a, b), whole.ground_truth[scored]
+    errors = metric.errors(b_rows[match.a_to_b[own[scored]]], true)
     x, y = part.shape.vertices, whole.shape.vertices
     return {
         "error": errors.mean(),
@@ -68,7 +74,9 @@ def score_part(network: Network, part: Member, whole: Member, number: int) -> di
         "has_match right": np.mean(match.has_match_b[theirs] == is_seen),
         "rank correlation": np.nan_to_num(spearmanr(match.confidence_a[own[scored]], errors)[0]),
         "errors": errors,
-        "baseline": ruler.errors(nearest(x[part.marks[scored]] - x.mean(0), y - y.mean(0)), true),
+        "baseline": metric.errors(
+            nearest(x[part.ground_truth[scored]] - x.mean(0), y - y.mean(0)), true
+        ),
     }
 
 
@@ -81,7 +89,9 @@ def evaluate_parts(
         rows.append(score_part(network, part, whole, number))
         if whole.shape.faces is not None:
             fit = register_shapes(network, (whole.shape, whole.name), (part.shape, part.name))
-            rows[-1]["seen right"] = np.mean(fit.seen[whole.marks] == (part.marks >= 0))
+            rows[-1]["seen right"] = np.mean(
+                fit.seen[whole.ground_truth] == (part.ground_truth >= 0)
+            )
     curves = {
         label: np.concatenate([row.pop(key) for row in rows])
         for label, key in ((name, "errors"), ("centred nearest neighbour", "baseline"))

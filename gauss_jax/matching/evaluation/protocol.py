@@ -13,13 +13,15 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import (
     OWN_SHAPES_MARK,
     Member,
+    Unmatched,
     describe_split,
+    find_correspondence,
     generated_members,
     read_collection,
     split_held_out,
 )
 from gauss_jax.matching.data.turns import rotation_in_turn
-from gauss_jax.matching.evaluation.scoring import Ruler, cyclic_pairs, paper_pairs
+from gauss_jax.matching.evaluation.scoring import GeodesicError, cyclic_pairs, paper_pairs
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.runs import Run, check_unchanged
 
@@ -58,22 +60,29 @@ class Trial(NamedTuple):
     scored: np.ndarray  # Rows of `a`.
     true: np.ndarray  # For each of those, a vertex of the whole, clean B.
     b_vertices: np.ndarray  # For each row of `b`, its vertex of the whole, clean B.
-    ruler: Ruler
+    metric: GeodesicError
 
     def errors(self, a_to_b: np.ndarray) -> np.ndarray:
-        return self.ruler.errors(self.b_vertices[a_to_b[self.scored]], self.true)
+        return self.metric.errors(self.b_vertices[a_to_b[self.scored]], self.true)
 
 
-def _test_shapes(run: Run, path: str | None) -> tuple[list[Member], str, Path | None]:
-    """The shapes, their name, and the file or folder that they come from, if `path` gave one."""
+class ScoredShapes(NamedTuple):
+    members: list[Member]
+    name: str
+    file: Path | None = None  # Or folder, if the user named one.
+
+
+def scored_shapes(run: Run, path: str | None) -> ScoredShapes | Unmatched:
     if path:
         file = Path(path) / FAUST1K_FILE if (Path(path) / FAUST1K_FILE).exists() else Path(path)
-        return read_collection(file), file.name, file
+        found = find_correspondence(file)
+        return found if isinstance(found, Unmatched) else ScoredShapes(found, file.name, file)
     config = run.config
     on_own_shapes = OWN_SHAPES_MARK in run.variables.get("constants", {})
     # The paper's network holds out nothing of SURREAL for a test.
     if config.data.path and (on_own_shapes or "shapes_per_epoch" not in config.data):
-        members = read_collection(config.data.path)
+        if isinstance(members := find_correspondence(config.data.path), Unmatched):
+            return members
         if run.split:
             held = run.split.held_out([member.entry()[1] for member in members], config.data.path)
             training = [member for k, member in enumerate(members) if k not in held]
@@ -81,10 +90,10 @@ def _test_shapes(run: Run, path: str | None) -> tuple[list[Member], str, Path | 
         else:
             training, held_out = split_held_out(members)
             check_unchanged(run, describe_split(training, held_out), config.data.path)
-        return held_out + training[: max(0, 2 - len(held_out))], OWN_SHAPES, None
+        return ScoredShapes(held_out + training[: max(0, 2 - len(held_out))], OWN_SHAPES)
     if on_own_shapes or config.data.get("source") == "folder":
         raise GaussJaxError("this model has no held-out shapes of its own; give --data")
-    return generated_members("test", GENERATED_SHAPES), "held-out generated bodies", None
+    return ScoredShapes(generated_members("test", GENERATED_SHAPES), "held-out generated bodies")
 
 
 def _measured_shapes(members: list[Member], file: Path | None) -> list[Member]:
@@ -98,14 +107,16 @@ def _measured_shapes(members: list[Member], file: Path | None) -> list[Member]:
 class Benchmark:
     """Shapes with ground truth, and the pairs of them that are scored."""
 
-    def __init__(self, run: Run, path: str | None, limit: int | None) -> None:
-        self.members, self.name, file = _test_shapes(run, path)
+    def __init__(self, shapes: ScoredShapes | Unmatched, limit: int | None) -> None:
+        if isinstance(shapes, Unmatched):
+            raise GaussJaxError(shapes.reason)
+        self.members, self.name, file = shapes
         self._in_vertex_order = all(member.is_in_vertex_order() for member in self.members)
-        has_paper_size = len(self.members[0].marks) == PAPER_POINTS
+        has_paper_size = len(self.members[0].ground_truth) == PAPER_POINTS
         self.follows_paper = self._in_vertex_order and has_paper_size and self.name != OWN_SHAPES
         self.is_like_faust1k = self.follows_paper and (not file or file.name.startswith("FAUST"))
         measured = _measured_shapes(self.members, file if self.follows_paper else None)
-        self._rulers = [Ruler(member.shape) for member in measured]
+        self._metrics = [GeodesicError(member.shape) for member in measured]
         pairs = paper_pairs if self.follows_paper else cyclic_pairs
         self.pairs = pairs(len(self.members))[:limit]
 
@@ -113,7 +124,8 @@ class Benchmark:
         if self.follows_paper:  # Turning and reordering are then part of every condition.
             return (*PAPER[:2], OUTLIERS) if reads_any_frame else PAPER
         can_draw = (
-            self._in_vertex_order and len(self.members[0].marks) > DRAWN_POINTS + SCORED_POINTS
+            self._in_vertex_order
+            and len(self.members[0].ground_truth) > DRAWN_POINTS + SCORED_POINTS
         )
         has_faces = all(member.shape.faces is not None for member in self.members)
         return (WITH_FACES,) * has_faces + (DRAWN if can_draw else POINTS_ONLY,)
@@ -124,20 +136,25 @@ class Benchmark:
             self.pairs[: OUTLIER_PAIRS if condition == OUTLIERS else None]
         ):
             rng = random_stream(0, "trial", number)
-            marks = np.arange(len(self.members[first].marks))
-            marks = (
-                marks
-                if len(marks) <= PAPER_POINTS
-                else rng.choice(marks, SCORED_POINTS, replace=False)
+            points = np.arange(len(self.members[first].ground_truth))
+            points = (
+                points
+                if len(points) <= PAPER_POINTS
+                else rng.choice(points, SCORED_POINTS, replace=False)
             )
-            a, a_vertices = _presented(self.members[first], marks, condition, disguised, rng)
-            b, b_vertices = _presented(self.members[second], marks, condition, disguised, rng)
+            a, a_vertices = _presented(self.members[first], points, condition, disguised, rng)
+            b, b_vertices = _presented(self.members[second], points, condition, disguised, rng)
             order = np.argsort(a_vertices)
             scored = order[
-                np.searchsorted(a_vertices, self.members[first].marks[marks], sorter=order)
+                np.searchsorted(a_vertices, self.members[first].ground_truth[points], sorter=order)
             ]
             yield Trial(
-                a, b, scored, self.members[second].marks[marks], b_vertices, self._rulers[second]
+                a,
+                b,
+                scored,
+                self.members[second].ground_truth[points],
+                b_vertices,
+                self._metrics[second],
             )
 
 
@@ -155,7 +172,7 @@ def in_disguise(shape: Shape, rng: np.random.Generator) -> tuple[Shape, np.ndarr
 
 def _presented(
     member: Member,
-    marks: np.ndarray,
+    points: np.ndarray,
     condition: Condition,
     disguised: bool,
     rng: np.random.Generator,
@@ -164,9 +181,9 @@ def _presented(
     vertices, faces = member.shape
     rows = np.arange(len(vertices))
     if condition.drawn:
-        others = np.setdiff1d(rows, member.marks[marks])
+        others = np.setdiff1d(rows, member.ground_truth[points])
         rows = np.concatenate(
-            [member.marks[marks], rng.choice(others, DRAWN_POINTS, replace=False)]
+            [member.ground_truth[points], rng.choice(others, DRAWN_POINTS, replace=False)]
         )
     if condition.permuted or disguised:
         rows = rng.permutation(rows)

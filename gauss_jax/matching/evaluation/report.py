@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.data.collection import NoCorrespondenceError
+from gauss_jax.matching.data.collection import Unmatched
 from gauss_jax.matching.evaluation.fits import score_fits
 from gauss_jax.matching.evaluation.partial import evaluate_parts, read_parts
-from gauss_jax.matching.evaluation.protocol import WITH_FACES, Benchmark, Condition
+from gauss_jax.matching.evaluation.protocol import WITH_FACES, Benchmark, Condition, scored_shapes
 from gauss_jax.matching.evaluation.published import published_rows
 from gauss_jax.matching.evaluation.unlabelled import evaluate_unlabelled
 from gauss_jax.matching.pipeline.network import Network
@@ -50,7 +50,7 @@ def score(
             errors[method].append(trial.errors(a_to_b))
         a, b = upright.a.vertices, upright.b.vertices  # The baseline is spared the disguise.
         errors[BASELINE].append(upright.errors(nearest(a - a.mean(0), b - b.mean(0))))
-        factors.append(trial.ruler.diameter_per_root_area)
+        factors.append(trial.metric.diameter_per_root_area)
 
     def summary(per_point: list[np.ndarray]) -> dict[str, Any]:
         per_pair = np.mean(per_point, axis=1)
@@ -78,21 +78,19 @@ def first_error(network: Network, benchmark: Benchmark) -> float:
 def evaluate(network: Network, run: Run, data: str | None, limit: int | None, out: Path) -> Report:
     if data and (parts := read_parts(Path(data))):
         report = evaluate_parts(network, Path(data), parts, limit, run.name)
+    elif isinstance(shapes := scored_shapes(run, data), Unmatched):
+        log.info("There is no ground truth. %s.", shapes.reason)
+        report = evaluate_unlabelled(network, run, Path(data or run.config.data.path), limit)
     else:
-        try:
-            report = _evaluate_wholes(network, run, data, limit, out)
-        except NoCorrespondenceError as error:
-            log.info("There is no ground truth. %s.", error)
-            report = evaluate_unlabelled(network, run, Path(data or run.config.data.path), limit)
+        report = _evaluate_wholes(network, run, Benchmark(shapes, limit), limit, out)
     record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
     heading = f"{run.name} at step {run.step}, trained on {run.data_name}."
     return Report(f"{heading}\n{report.text}", record | report.data, report.figure)
 
 
 def _evaluate_wholes(
-    network: Network, run: Run, data: str | None, limit: int | None, out: Path
+    network: Network, run: Run, benchmark: Benchmark, limit: int | None, out: Path
 ) -> Report:
-    benchmark = Benchmark(run, data, limit)
     conditions = benchmark.conditions(network.reads_any_frame)
     results = {condition.name: score(network, benchmark, condition) for condition in conditions}
     labels = {MODEL: run.name, UNREFINED: f"{run.name}, unrefined", BASELINE: BASELINE}

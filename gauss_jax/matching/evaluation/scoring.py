@@ -24,7 +24,7 @@ def cyclic_pairs(shapes: int) -> list[tuple[int, int]]:
     return [(index, (index + (7 % shapes or 1)) % shapes) for index in range(shapes)]
 
 
-class Ruler:
+class GeodesicError:
     """Measures errors along the edges of one shape."""
 
     def __init__(self, shape: Shape) -> None:

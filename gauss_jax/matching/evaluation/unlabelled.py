@@ -14,7 +14,7 @@ from gauss_jax.geometry.points import rms_radius
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import loose_files
-from gauss_jax.matching.evaluation.scoring import Ruler
+from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import is_mesh
@@ -30,7 +30,7 @@ from gauss_jax.viz.shapes import gallery
 
 log = logging.getLogger(__name__)
 
-TRIPS, RULER_VERTICES, DRAWN = 300, 3000, 11
+TRIPS, METRIC_VERTICES, DRAWN = 300, 3000, 11
 MOST_THREADS = 4
 # A shape is listed if a figure is past its limit here, or this many times the median.
 LIMITS, UNUSUAL = {"round trip": 0.03, "stretch": 0.45, "distance": 0.02}, 2.5
@@ -38,10 +38,10 @@ LIMITS, UNUSUAL = {"round trip": 0.03, "stretch": 0.45, "distance": 0.02}, 2.5
 
 def _template(run: Run, files: list[Path]) -> tuple[Path, Shape]:
     """The run's own, if it can be found; else the first mesh."""
-    places = [
-        Path(place) for place in (run.config.data.get("template"), run.config.data.path) if place
+    folders = [
+        Path(folder) for folder in (run.config.data.get("template"), run.config.data.path) if folder
     ]
-    own = [file for place in places if place.exists() for file in loose_files(place)]
+    own = [file for folder in folders if folder.exists() for file in loose_files(folder)]
     wanted = run.split.training[0][1] if run.split else None
     for path in [*(p for p in (*files, *own) if wanted and files_digest([p]) == wanted), *files]:
         if is_mesh(shape := read_shape(path)):
@@ -52,7 +52,7 @@ def _template(run: Run, files: list[Path]) -> tuple[Path, Shape]:
 
 
 def _judged(
-    network: Network, template: NamedShape, ruler: Ruler, cells: np.ndarray, path: Path
+    network: Network, template: NamedShape, metric: GeodesicError, cells: np.ndarray, path: Path
 ) -> dict[str, Any]:
     """`cells` has the ruler's vertex for each of the template's."""
     try:
@@ -63,7 +63,7 @@ def _judged(
         log.error("%s", error)
         return {"shape": path.name, "check": "refused"}
     starts = np.random.default_rng(0).permutation(np.flatnonzero(match.has_match_a))[:TRIPS]
-    trips = ruler.errors(cells[match.b_to_a[match.a_to_b[starts]]], cells[starts])
+    trips = metric.errors(cells[match.b_to_a[match.a_to_b[starts]]], cells[starts])
     return {
         "shape": path.name,
         "round trip": float(trips.mean()) if len(trips) else 1.0,
@@ -78,9 +78,9 @@ def evaluate_unlabelled(network: Network, run: Run, data: Path, limit: int | Non
     others = {file.name: file for file in files if not file.samefile(path)}
     if not others:
         raise GaussJaxError(f"{data}: holds only the template; give other shapes with --data")
-    named, (net, numbers) = (template, str(path)), connected(template)
-    coarse, _, cells = coarsened(net, RULER_VERTICES)
-    judge = functools.partial(_judged, network, named, Ruler(coarse.shape), cells[numbers])
+    named, (mesh, numbers) = (template, str(path)), connected(template)
+    coarse, _, cells = coarsened(mesh, METRIC_VERTICES)
+    judge = functools.partial(_judged, network, named, GeodesicError(coarse.shape), cells[numbers])
     chosen = [*others.values()][:limit]
     found = prefetched(judge, chosen, min(usable_cores(), MOST_THREADS))
     rows = [*tqdm(found, total=len(chosen), leave=False, delay=2, disable=None)]

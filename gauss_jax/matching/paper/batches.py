@@ -55,8 +55,8 @@ class PairBatches(BlockSource):
     def __init__(self, config: ConfigDict, template: Member, pool: int | None = None) -> None:
         """A pair is made of `pool` of the template's vertices; by default, of all."""
         self._config, self.size = config, config.train.batch_size // 2
-        self._template, self._pool = template, pool or len(template.marks)
-        needs_sampler = self._pool < len(template.marks) or config.data.subsample
+        self._template, self._pool = template, pool or len(template.ground_truth)
+        needs_sampler = self._pool < len(template.ground_truth) or config.data.subsample
         self._sampler = VertexSampler(template) if needs_sampler else None
         if config.data.resample and (needs_sampler or template.shape.faces is None):
             raise GaussJaxError(
@@ -208,7 +208,9 @@ class OwnPairs(PairBatches):
             raise GaussJaxError(
                 f"{path}: holds 2 shapes; two to train on and one to hold out are needed"
             )
-        self._stack = np.array([at_surreal_size(m.shape.vertices[m.marks]) for m in training], "f4")
+        self._stack = np.array(
+            [at_surreal_size(m.shape.vertices[m.ground_truth]) for m in training], "f4"
+        )
         self.name = (
             f"{path.resolve().name} ({len(training)} shapes, and {len(validation)} held out)"
         )

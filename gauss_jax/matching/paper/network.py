@@ -17,10 +17,11 @@ from gauss_jax.matching.config import pair_config
 from gauss_jax.matching.data.collection import OWN_SHAPES_MARK
 from gauss_jax.matching.paper.batches import SURREAL_RADIUS, SURREAL_SCALE, at_surreal_size
 from gauss_jax.matching.paper.model import build_model
-from gauss_jax.matching.pipeline.encoding import Encoding, Verdict, build_encoding
+from gauss_jax.matching.pipeline.encoding import Encoding, ShapeQuality, build_encoding
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples
-from gauss_jax.training.config import completed
+from gauss_jax.matching.stages import Stages
+from gauss_jax.training.config import completed, stored_stages
 from gauss_jax.training.task import Variables
 
 
@@ -37,7 +38,7 @@ class PairNetwork(Network):
 
     def __init__(self, config: ConfigDict, variables: Variables) -> None:
         self.config = config = completed(config, pair_config())
-        self.model = build_model(config)
+        self.model, self.stages = build_model(config), stored_stages(Stages(), config)
         self.variables = jax.device_put(variables)
         self.takes_any_units = OWN_SHAPES_MARK in variables.get("constants", {})
 
@@ -90,10 +91,11 @@ class PairNetwork(Network):
             yield *self._encode_pair(reference[0], b, (reference[1], name)), name
 
     def _encode_pair(self, a: Shape, b: Shape, names: tuple[str, str]) -> tuple[Encoding, Encoding]:
-        """Scale and centre both shapes as in training. A place is a position on A, then on B."""
+        """Scaled and centred as in training. The embedding is a position on A, then on B."""
         count = max(self.config.data.points, 1000)
         first, second = (
-            draw_samples(s, count, name)[-1] for s, name in zip((a, b), names, strict=True)
+            draw_samples(s, count, name, self.stages.cleaning)[-1]
+            for s, name in zip((a, b), names, strict=True)
         )
         scale = float(self.variables.get("constants", {}).get("radius", SURREAL_RADIUS)) / RADIUS
         x, y = centre_by_density(first.points * scale), centre_by_density(second.points * scale)
@@ -106,13 +108,13 @@ class PairNetwork(Network):
             # This network reports no doubt of its own, so a round trip has to measure it.
             spread = np.linalg.norm(back[nearest(moved, other)] - own, axis=1) / scale
             trust = 1 / (1 + (spread / 0.2) ** 4)
-            places = np.hstack([own, moved] if samples is first else [moved, own]) / (
+            embedding = np.hstack([own, moved] if samples is first else [moved, own]) / (
                 scale * 2**0.5
             )
             doubt = f"only {trust.mean():.0%} of its points return when mapped there and back"
-            verdict = Verdict(trust.mean(), doubt, longest_axis_up(samples.points))
+            quality = ShapeQuality(trust.mean(), doubt, longest_axis_up(samples.points))
             encodings.append(
-                build_encoding(samples, places, spread, trust, verdict, key_channels=3)
+                build_encoding(samples, embedding, spread, trust, quality, 3, self.stages)
             )
         return encodings[0], encodings[1]
 

@@ -23,12 +23,12 @@ class VertexSampler:
     """Draws the points that all shapes have in common, in an order that follows the surface."""
 
     def __init__(self, template: Member) -> None:
-        (vertices, faces), marks = template.shape, template.marks
+        (vertices, faces), ground_truth = template.shape, template.ground_truth
         embedding, self.anchors = build_template(template.shape, ANCHORS)
-        self.embedding = embedding[marks]
+        self.embedding = embedding[ground_truth]
         self._order = spatial_order(self.embedding)
         areas = np.ones(len(vertices)) if faces is None else vertex_areas(vertices, faces)
-        self._areas = areas[marks[self._order]]
+        self._areas = areas[ground_truth[self._order]]
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """All, if there are no more. Else at a density that lies between even by vertex and even

@@ -11,7 +11,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius
 from gauss_jax.matching.data.collection import OWN_SHAPES_MARK
 from gauss_jax.matching.data.turns import random_headings
-from gauss_jax.matching.evaluation.scoring import Ruler, paper_pairs
+from gauss_jax.matching.evaluation.scoring import GeodesicError, paper_pairs
 from gauss_jax.matching.paper.batches import (
     SURREAL_FILE,
     SURREAL_POINTS,
@@ -47,7 +47,7 @@ def build_task(config: ConfigDict) -> Task:
     pairs = config.train.batch_size // 2
     loss = build_module("loss", config.loss.to_dict(), PairLoss, Loss, pairs=pairs)
     source = pair_batches(config)
-    rulers = [Ruler(member.shape) for member in source.held_out]
+    metrics = [GeodesicError(member.shape) for member in source.held_out]
 
     def predict(variables: Variables, examples: Examples) -> tuple[Prediction, Batch, Variables]:
         # Sowing costs a second or two of tracing, and the paper's loss reads none of it.
@@ -70,14 +70,16 @@ def build_task(config: ConfigDict) -> Task:
 
     def validate(variables: Variables) -> float:
         network, errors = PairNetwork(config, variables), []
-        marks = random_stream(0, "validation").permutation(len(source.held_out[0].marks))
-        marks = np.sort(marks[:SURREAL_POINTS])
+        points = random_stream(0, "validation").permutation(len(source.held_out[0].ground_truth))
+        points = np.sort(points[:SURREAL_POINTS])
         share = max(config.data.headings, default=0)
-        turns = random_headings(random_stream(0, "headings"), len(rulers), share)
-        shapes = [m.shape.vertices[m.marks[marks]] for m in source.held_out] @ turns
-        for first, second in paper_pairs(len(rulers), config.data.validation_pairs):
+        turns = random_headings(random_stream(0, "headings"), len(metrics), share)
+        shapes = [m.shape.vertices[m.ground_truth[points]] for m in source.held_out] @ turns
+        for first, second in paper_pairs(len(metrics), config.data.validation_pairs):
             b, found = source.held_out[second], network.protocol_map(shapes[first], shapes[second])
-            errors.append(rulers[second].errors(b.marks[marks][found], b.marks[marks]))
+            errors.append(
+                metrics[second].errors(b.ground_truth[points][found], b.ground_truth[points])
+            )
         return float(np.mean(errors))
 
     is_papers_data = isinstance(source, SurrealPairs) and source.name.startswith("SURREAL")

@@ -16,13 +16,13 @@ def point_confidence(
     target: Encoding,
     matches: np.ndarray,
     misfit: np.ndarray,
-    place_gaps: np.ndarray,
+    embedding_gaps: np.ndarray,
 ) -> np.ndarray:
     """Falls with the network's spread at both ends, and with how badly the two ends fit."""
     spread = np.square(source.spread[source.owners]) + np.square(
         target.spread[target.owners[matches]]
     )
-    doubt = spread / 2 + np.square(misfit) + np.einsum("ij,ij->i", place_gaps, place_gaps)
+    doubt = spread / 2 + np.square(misfit) + np.einsum("ij,ij->i", embedding_gaps, embedding_gaps)
     trust = np.sqrt(source.trust[source.owners] * target.trust[target.owners[matches]])
     return (trust / (1 + (doubt / HALF_CONFIDENCE_DOUBT**2) ** 2)).astype(np.float32)
 
@@ -38,16 +38,16 @@ def pair_confidence(
     For each side, `matched` is the confidence of its points that have a match, and `shared` says
     which of its samples do.
     """
-    verdicts = [side.verdict for side in sides]
+    qualities = [side.quality for side in sides]
     warnings = [
-        f"{name}: {verdict.doubt}"
-        for name, verdict in zip(names, verdicts, strict=True)
-        if verdict.confidence < LOW_CONFIDENCE
+        f"{name}: {quality.doubt}"
+        for name, quality in zip(names, qualities, strict=True)
+        if quality.confidence < LOW_CONFIDENCE
     ]
     if max(share.mean() for share in shared) < LEAST_SHARED or not all(map(len, matched)):
         return 0.0, warnings or ["the two have almost no part in common"]
     typical = min(float(np.quantile(confidence, 0.75)) for confidence in matched)
-    overall = min(typical, *(verdict.confidence for verdict in verdicts))
+    overall = min(typical, *(quality.confidence for quality in qualities))
     if typical < LOW_CONFIDENCE and not warnings:
         warnings = ["the model is unsure of most points"]
     return float(overall), warnings

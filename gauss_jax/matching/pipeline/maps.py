@@ -11,27 +11,44 @@ from gauss_jax.matching.pipeline.confidence import pair_confidence, point_confid
 from gauss_jax.matching.pipeline.copies import find_copy
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.overlap import shared_samples, shared_vertices
-from gauss_jax.matching.pipeline.refinement import PLACE_WEIGHT, deform
-from gauss_jax.matching.pipeline.relief import Slide
-from gauss_jax.matching.pipeline.search import nearest_keys, one_to_one
+from gauss_jax.matching.pipeline.refinement import deform
+from gauss_jax.matching.pipeline.search import Matches, nearest_keys, one_to_one
+from gauss_jax.matching.pipeline.surface_flow import Flow
 from gauss_jax.matching.result import LOW_CONFIDENCE, Match
 
-CAUTION, SAFE_SPREAD = 0.8, 0.08  # A spread beyond the second counts as so much distance.
-LEAST_AGREEMENT = 0.3  # Unrelated reliefs can be slid into a correlation of about this much.
 
+class _Side(NamedTuple):
+    """All the vertices of one shape, at standard size."""
 
-class _Vertices(NamedTuple):
-    """Of one shape, at standard size."""
-
+    encoding: Encoding
+    deformation: LocalAffine  # Onto the other shape.
     own: np.ndarray
-    moved: np.ndarray  # Onto the other shape.
-    places: np.ndarray
+    moved: np.ndarray
+    embedding: np.ndarray
     has_match: np.ndarray
-    key_channels: int | None
+
+    @classmethod
+    def of(cls, encoding: Encoding, deformation: LocalAffine, shared: np.ndarray) -> _Side:
+        own = encoding.samples.standard_vertices()
+        has_match = shared_vertices(encoding, shared, own)
+        return cls(encoding, deformation, own, own, own, has_match).at(own, encoding.owners)
+
+    def at(self, points: np.ndarray, owners: np.ndarray) -> _Side:
+        moved, embedding = (
+            f.at(points, owners) for f in (self.deformation, self.encoding.embedding)
+        )
+        return self._replace(own=points, moved=moved, embedding=embedding)
 
     def keys(self, is_first: bool) -> np.ndarray:
+        """Corresponding vertices agree in their position on A, on B and in the embedding."""
         both = (self.own, self.moved) if is_first else (self.moved, self.own)
-        return np.column_stack([*both, PLACE_WEIGHT * self.places[:, : self.key_channels]])
+        weight = self.encoding.stages.non_rigid_icp.embedding_weight
+        return np.column_stack([*both, weight * self.embedding[:, : self.encoding.key_channels]])
+
+    def penalties(self) -> np.ndarray:
+        stage, spread = self.encoding.stages.uncertainty_penalty, self.encoding.spread
+        excess = stage.enabled * stage.weight * (spread - stage.safe_spread).clip(0)
+        return excess[self.encoding.owners]
 
 
 def match_encodings(
@@ -41,28 +58,37 @@ def match_encodings(
     names: tuple[str, str] = ("A", "B"),
     one_way: bool = False,
 ) -> Match:
-    """`one_way` saves time where only `a_on_b` matters: B's vertices do not follow the relief."""
+    """`one_way` saves time where only `a_on_b` matters: surface flow then moves only A."""
     shared = shared_samples(a, b), shared_samples(b, a)
-    fields = deform(a, b, shared, refine)
-    first, second = map(_vertices, (a, b), fields, shared, strict=True)
-    risks = tuple(CAUTION * (side.spread - SAFE_SPREAD).clip(0)[side.owners] for side in (a, b))
+    first, second = map(_Side.of, (a, b), deform(a, b, shared, refine), shared, strict=True)
+    penalties = first.penalties(), second.penalties()
     if not refine:
-        keys = first.places, second.places
-    elif copies := _as_copies(first, second):
-        (first, second), risks = copies, (0 * risks[0], 0 * risks[1])
+        keys = first.embedding, second.embedding
+    elif a.stages.rigid_icp.enabled and (copies := _as_copies(first, second)):
+        (first, second), penalties = copies, (0 * penalties[0], 0 * penalties[1])
         keys = first.moved, second.own
     else:
-        if a.verdict.follows_relief and b.verdict.follows_relief:
-            with ThreadPoolExecutor(1) as pool:  # Its searches and solves leave Python free.
-                back = None if one_way else pool.submit(_slid, b, a, fields[1], second, first)
-                first = _slid(a, b, fields[0], first, second)
-                second = back.result() if back else second
+        if a.stages.surface_flow.enabled and a.quality.uses_flow and b.quality.uses_flow:
+            first, second = _both_flowed(first, second, one_way)
         keys = first.keys(True), second.keys(False)
-    found = nearest_keys(*keys, risks[1]), nearest_keys(keys[1], keys[0], risks[0])
-    (a_misfit, a_to_b), (b_misfit, b_to_a) = one_to_one(keys, risks, found) if refine else found
+    found = nearest_keys(*keys, penalties[1]), nearest_keys(keys[1], keys[0], penalties[0])
+    if refine and a.stages.assignment.enabled:
+        found = one_to_one(keys, penalties, found, a.stages.assignment)
+    return _result(first, second, found, shared, names)
 
-    confidence_a = point_confidence(a, b, a_to_b, a_misfit, first.places - second.places[a_to_b])
-    confidence_b = point_confidence(b, a, b_to_a, b_misfit, second.places - first.places[b_to_a])
+
+def _result(
+    first: _Side,
+    second: _Side,
+    found: tuple[Matches, Matches],
+    shared: tuple[np.ndarray, np.ndarray],
+    names: tuple[str, str],
+) -> Match:
+    (a, b), ((a_misfit, a_to_b), (b_misfit, b_to_a)) = (first.encoding, second.encoding), found
+    a_gaps = first.embedding - second.embedding[a_to_b]
+    b_gaps = second.embedding - first.embedding[b_to_a]
+    confidence_a = point_confidence(a, b, a_to_b, a_misfit, a_gaps)
+    confidence_b = point_confidence(b, a, b_to_a, b_misfit, b_gaps)
     matched = confidence_a[first.has_match], confidence_b[second.has_match]
     overall, warnings = pair_confidence((a, b), matched, shared, names)
     ceiling = overall if overall < LOW_CONFIDENCE else 1.0
@@ -77,53 +103,46 @@ def match_encodings(
         has_match_b=second.has_match,
         a_on_b=b.samples.original(first.moved),
         b_on_a=a.samples.original(second.moved),
-        upright_a=a.verdict.upright,
-        upright_b=b.verdict.upright,
+        upright_a=a.quality.upright,
+        upright_b=b.quality.upright,
         confidence=overall,
         warnings=tuple(warnings),
     )
 
 
-def _vertices(side: Encoding, moved: LocalAffine, shared: np.ndarray) -> _Vertices:
-    own = side.samples.standard_vertices()
-    fields = moved.at(own, side.owners), side.places.at(own, side.owners)
-    return _Vertices(own, *fields, shared_vertices(side, shared, own), side.key_channels)
+def _both_flowed(first: _Side, second: _Side, one_way: bool) -> tuple[_Side, _Side]:
+    with ThreadPoolExecutor(1) as pool:  # Its searches and solves leave Python free.
+        back = None if one_way else pool.submit(_flowed, second, first)
+        return _flowed(first, second), back.result() if back else second
 
 
-def _slid(
-    side: Encoding, other: Encoding, moved: LocalAffine, own: _Vertices, theirs: _Vertices
-) -> _Vertices:
-    """With each vertex taking the match of the point nearby that suits its relief, if any do."""
-    rows, their_rows = (
-        np.unique(each.net[1], return_index=True)[1][each.relief.rows] for each in (side, other)
-    )
-    tree = search_tree(theirs.keys(False)[their_rows])
+def _flowed(side: _Side, other: _Side) -> _Side:
+    """With each vertex taking the match of the point nearby that suits its curvature."""
+    own, theirs = side.encoding, other.encoding
+    rows, their_rows = (each.mesh_rows[each.curvature.rows] for each in (own, theirs))
+    tree, stage = search_tree(other.keys(False)[their_rows]), own.stages.surface_flow
 
-    def at(points: np.ndarray, nodes: np.ndarray) -> _Vertices:
-        owners = side.owners[rows[nodes]]
-        return own._replace(
-            own=points, moved=moved.at(points, owners), places=side.places.at(points, owners)
-        )
+    def seen(flow: Flow) -> np.ndarray:
+        keys = side.at(flow.points, own.owners[rows[flow.nodes]]).keys(True)
+        return theirs.curvature.curvatures[tree.query(keys, eps=0.5)[1]]
 
-    def seen(slide: Slide) -> np.ndarray:
-        return other.relief.heights[tree.query(at(*slide).keys(True), eps=0.5)[1]]
-
-    slide, agreement = side.relief.slide(seen, own.has_match[rows])
-    if agreement < LEAST_AGREEMENT:
-        return own
-    cells = side.relief.cells[side.net[1]]
-    slid = at(own.own + (slide.points - own.own[rows])[cells], slide.nodes[cells])
-    # The other side's places slide too, so each goes half the way.
-    return own._replace(moved=slid.moved, places=(own.places + slid.places) / 2)
+    flow, correlation = own.curvature.flow(seen, side.has_match[rows], stage)
+    if correlation < stage.least_correlation:
+        return side
+    cells = own.curvature.cells[own.mesh[1]]
+    points = side.own + (flow.points - side.own[rows])[cells]
+    flowed = side.at(points, own.owners[rows[flow.nodes[cells]]])
+    # The other side's embedding moves too, so each goes half the way.
+    return side._replace(moved=flowed.moved, embedding=(side.embedding + flowed.embedding) / 2)
 
 
-def _as_copies(first: _Vertices, second: _Vertices) -> tuple[_Vertices, _Vertices] | None:
+def _as_copies(first: _Side, second: _Side) -> tuple[_Side, _Side] | None:
     """Both moved exactly, if the points of the smaller are points of the larger."""
     if len(first.own) > len(second.own):
         found = _as_copies(second, first)
         return found and (found[1], found[0])
-    rows = first.has_match
-    motion = find_copy(first.own[rows], first.moved[rows], second.own) if rows.any() else None
-    if motion is None:
+    rows, stage = first.has_match, first.encoding.stages.rigid_icp
+    motion = rows.any() and find_copy(first.own[rows], first.moved[rows], second.own, stage)
+    if not motion:
         return None
     return first._replace(moved=motion(first.own)), second._replace(moved=motion.undone(second.own))

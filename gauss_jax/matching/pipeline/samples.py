@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.geometry.cleaning import DEBRIS_GAP, find_floor, object_areas
+from gauss_jax.geometry.cleaning import find_floor, object_areas
 from gauss_jax.geometry.points import (
     distinct_rows,
     rms_radius,
@@ -15,11 +15,12 @@ from gauss_jax.geometry.points import (
 )
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import face_areas, outward_faces, sample_surface, vertex_normals
+from gauss_jax.matching.stages import Cleaning, Stages
 
 RADIUS = 0.5  # The RMS radius of a shape of standard size: about that of an adult, in metres.
 LEAST_POINTS = 20
 MOST_CANDIDATES = 16_384
-EVENNESS = 0.5  # Below 1, finely sampled parts such as hands keep more than their share of area.
+AREA_POWER = 0.5  # Of the density. Below 1, finely meshed parts such as hands keep more samples.
 
 
 class Samples(NamedTuple):
@@ -46,10 +47,10 @@ class Samples(NamedTuple):
 
 
 def draw_samples(
-    shape: Shape, count: int, name: object, debris_gap: float = DEBRIS_GAP
+    shape: Shape, count: int, name: object, cleaning: Cleaning = Stages.cleaning
 ) -> list[Samples]:
     """At most `count` points: one set, and a second without the floor if there seems to be one."""
-    rng = np.random.default_rng(0)
+    rng, debris_gap = np.random.default_rng(0), cleaning.debris_gap if cleaning.enabled else np.inf
     points, normals, all_normals = _candidates(shape, count, rng)
 
     def require_enough(found: int) -> None:
@@ -60,7 +61,7 @@ def draw_samples(
         kept = np.flatnonzero(areas)
         kept = kept[spatial_order(points[kept])]
         if len(kept) > count:
-            kept = kept[np.unique(systematic_sample(areas[kept] ** EVENNESS, count))]
+            kept = kept[np.unique(systematic_sample(areas[kept] ** AREA_POWER, count))]
         centre, scale = points[kept].mean(0), RADIUS / rms_radius(points[kept])
         return Samples(
             (points[kept] - centre) * scale, normals[kept], centre, scale, shape, all_normals
@@ -70,7 +71,7 @@ def draw_samples(
     areas = object_areas(points, debris_gap)
     require_enough(len(areas[areas > 0]))
     options = [thinned(points, normals, areas)]
-    if (is_floor := find_floor(points, areas, rng)) is not None:
+    if cleaning.enabled and (is_floor := find_floor(points, areas, rng)) is not None:
         rest = points[~is_floor]
         options.append(thinned(rest, normals[~is_floor], object_areas(rest, debris_gap)))
     return options
@@ -83,7 +84,11 @@ def _candidates(
     vertices, faces = shape
     if faces is not None and is_mesh(shape):
         sample = sample_surface(
-            vertices, faces, int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)), rng, EVENNESS
+            vertices,
+            faces,
+            int(np.clip(len(vertices), 2 * count, MOST_CANDIDATES)),
+            rng,
+            AREA_POWER,
         )
         outward = outward_faces(vertices, faces)
         normals = None if outward is None else vertex_normals(vertices, outward)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.closest import closest_on_mesh
-from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import neighbour_means, vertex_normals
@@ -12,13 +12,13 @@ from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.overlap import shared_samples
-from gauss_jax.matching.pipeline.samples import LEAST_POINTS, is_mesh
-from gauss_jax.matching.registration.attraction import closest_alike
+from gauss_jax.matching.pipeline.samples import LEAST_POINTS, Samples, is_mesh
 from gauss_jax.matching.registration.fitting import fit
-from gauss_jax.matching.registration.guide import Guide
+from gauss_jax.matching.registration.icp import closest_alike
 from gauss_jax.matching.registration.landmarks import Pairs
+from gauss_jax.matching.registration.prior import MatchPrior
 from gauss_jax.matching.registration.result import Fit
-from gauss_jax.matching.registration.scan import Scan, draw_scan
+from gauss_jax.matching.registration.target import Target, draw_target
 from gauss_jax.matching.result import LOW_CONFIDENCE, Match
 
 MOST_VERTICES = 2_000_000
@@ -57,35 +57,48 @@ def register_encodings(
     match: Match | None = None,
 ) -> Fit:
     """`match` is theirs, if it is at hand."""
-    enough = b if b.verdict.follows_relief else b.of_samples()
+    enough = b if b.quality.uses_flow else b.of_samples()
     match = match or match_encodings(a, enough, True, names)
-    (net, numbers), samples, faces = a.net, b.samples, a.samples.shape.faces
-    rows = np.unique(numbers, return_index=True)[1]
-    # A doubted map is still the best guide there is.
+    (mesh, numbers), rows, samples = a.mesh, a.mesh_rows, b.samples
+    # A doubted map is still the best prior there is.
     confidence = match.confidence_a / max(match.confidence_a.max(), 1e-9)
-    guide = Guide(samples.standard(match.a_on_b[rows]), confidence[rows], match.has_match_a[rows])
+    targets = samples.standard(match.a_on_b[rows])
+    prior = MatchPrior(targets, confidence[rows], match.has_match_a[rows])
     start = None if previous is None else samples.standard(previous[rows])
-    if start is not None and match.low_confidence:  # The last frame is then the better guide.
-        guide = Guide(start, np.ones(len(rows)), np.ones(len(rows), bool))
-    is_sure = guide.confidence >= guide.confidence.max() / 2
-    size = np.median(net.length_ratios(guide.targets, is_sure)) or a.samples.scale
-    net = net.scaled(size, net.vertices.mean(0))
+    if start is not None and match.low_confidence:  # The last frame is then the better prior.
+        prior = MatchPrior(start, np.ones(len(rows)), np.ones(len(rows), bool))
+    is_sure = prior.confidence >= prior.confidence.max() / 2
+    size = np.median(mesh.length_ratios(prior.targets, is_sure)) or a.samples.scale
+    mesh = mesh.scaled(size, mesh.vertices.mean(0))
     if pairs is not None and len(pairs.vertices):
-        guide = guide.with_landmarks(
-            net, numbers[pairs.vertices], samples.standard(pairs.positions)
-        )
+        pins = samples.standard(pairs.positions)
+        prior = prior.with_landmarks(mesh, numbers[pairs.vertices], pins)
     wanted = shared_samples(b, a) > 0.5
     wanted |= wanted.sum() < LEAST_POINTS
-    positions, surface = fit(net, guide, draw_scan(samples, wanted), start)
+    positions, target = fit(mesh, prior, draw_target(samples, wanted), a.stages, start)
+    return _result(a, b.samples, match, mesh, prior, positions, target, names[1])
 
-    seen, distances = _sightings(net, positions, surface)
-    gaps = closest_on_mesh(surface.points[:MEASURED_POINTS], Shape(positions, net.faces), 4)[2]
+
+def _result(
+    template: Encoding,
+    samples: Samples,
+    match: Match,
+    mesh: MeshGraph,
+    prior: MatchPrior,
+    positions: np.ndarray,
+    surface: Target,
+    name: str,
+) -> Fit:
+    """In the scan's frame, with how well each vertex and the whole lie on it."""
+    numbers, rows, faces = template.mesh[1], template.mesh_rows, template.samples.shape.faces
+    seen, distances = _sightings(mesh, positions, surface)
+    gaps = closest_on_mesh(surface.points[:MEASURED_POINTS], Shape(positions, mesh.faces), 4)[2]
     explained = np.mean(gaps < 2 * NEAR + 3 * surface.noise)
     overall = min(match.confidence, float(np.interp(explained, EXPLAINED, (0, 1))))
-    warnings = match.warnings or (f"only {explained:.0%} of {names[1]} lies on the fit",)
-    strayed = np.square(positions - guide.targets).sum(1) / STRAYED**2
+    warnings = match.warnings or (f"only {explained:.0%} of {name} lies on the fit",)
+    strayed = np.square(positions - prior.targets).sum(1) / STRAYED**2
     sureness = np.where(
-        np.isin(rows, rows[guide.pinned]), 1, match.confidence_a[rows] / (1 + strayed)
+        np.isin(rows, rows[prior.pinned]), 1, match.confidence_a[rows] / (1 + strayed)
     )
     assert faces is not None
     return Fit(
@@ -97,7 +110,7 @@ def register_encodings(
         ],
         distances=np.where(seen, distances / samples.scale, np.nan)[numbers],
         distance=float(gaps.mean() / samples.scale),
-        stretch=net.stretch(positions, seen | ~seen.any()),
+        stretch=mesh.stretch(positions, seen | ~seen.any()),
         scan=samples.shape,
         upright=match.upright_b,
         confidence=overall,
@@ -105,13 +118,15 @@ def register_encodings(
     )
 
 
-def _sightings(net: Net, positions: np.ndarray, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+def _sightings(
+    mesh: MeshGraph, positions: np.ndarray, scan: Target
+) -> tuple[np.ndarray, np.ndarray]:
     """Whether the scan has surface at each vertex, and how far off it is."""
-    normals = vertex_normals(positions, net.faces)
+    normals = vertex_normals(positions, mesh.faces)
     rows = closest_alike(positions, normals, scan, NEAR)
     gaps = scan.points[rows] - positions
     distances = np.abs(dot(gaps, scan.normals[rows]))
     is_beside = dot(gaps, gaps) - distances**2 > np.square(scan.reach[rows])
     is_near = distances < NEAR + 3 * scan.noise + 0.1 * scan.reach[rows]
     votes = is_near & ~is_beside & (dot(normals, scan.normals[rows]) > -0.2)
-    return is_near & (neighbour_means(net.graph) @ votes > 0.5), distances
+    return is_near & (neighbour_means(mesh.graph) @ votes > 0.5), distances

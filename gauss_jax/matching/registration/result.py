@@ -20,7 +20,7 @@ class Fit:
     vertex_confidence: np.ndarray  # 0 to 1.
     distances: np.ndarray  # Of each vertex from the scan's surface; NaN where it is unseen.
     distance: float  # The mean distance of the scan's points from the mesh.
-    stretch: float  # How unevenly edges changed: see `Net.stretch`.
+    stretch: float  # How unevenly edges changed: see `MeshGraph.stretch`.
     scan: Shape
     upright: np.ndarray  # vertices @ upright has y up, and faces +z.
     confidence: float

@@ -1,1 +1,1 @@
-"""Our ready-to-use network, which places each point of a shape on a template."""
+"""Our ready-to-use network, which finds where each point of a shape lies on a template."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from gauss_jax.matching.template.dice import Dice, normalised, times
+from gauss_jax.matching.template.random_pool import RandomPool, normalised, times
 
 PIXELS, PIXEL = 128, 0.022  # Of the depth buffer, which must be no finer than the patches.
 DEPTH_SLACK = 0.05  # A slanted surface spans this much within a pixel.
@@ -19,23 +19,23 @@ class Crop(NamedTuple):
     is_cap: Bool[Array, " patches"]  # On the flat lid with which some tools close a cut.
 
 
-def crop(key: Array, points: Array, normals: Array, areas: Array, places: Array) -> Crop:
-    dice = Dice(key, len(points) + 200)
-    kind = dice.uniform()
+def crop(key: Array, points: Array, normals: Array, areas: Array, embedding: Array) -> Crop:
+    pool = RandomPool(key, len(points) + 200)
+    kind = pool.uniform()
     has_view, has_cut, lacks_ends = kind < 0.58, (kind > 0.5) & (kind < 0.82), kind > 0.87
-    density = jnp.where(has_view, _view(dice, points, normals), 1.0)
-    density *= ~lacks_ends | _without_ends(dice, places)
-    density *= has_view | has_cut | lacks_ends | _around_a_point(dice, places)
+    density = jnp.where(has_view, _view(pool, points, normals), 1.0)
+    density *= ~lacks_ends | _without_ends(pool, embedding)
+    density *= has_view | has_cut | lacks_ends | _around_a_point(pool, embedding)
 
     # Half of the cuts run across the shape's length, as a bust's does.
-    length = points[jnp.square(points).sum(1).argmax()] * jnp.sign(dice.normal())
-    across = normalised(dice.normal(3) + 6 * dice.chance(0.4) * normalised(length))
+    length = points[jnp.square(points).sum(1).argmax()] * jnp.sign(pool.normal())
+    across = normalised(pool.normal(3) + 6 * pool.chance(0.4) * normalised(length))
     heights = (points * across).sum(1)
     spread = jnp.sqrt(jnp.average(heights**2, weights=areas))
-    heights -= jnp.where(has_view, dice.uniform(-0.2, 1.2), dice.uniform(-0.8, 1.2)) * spread
+    heights -= jnp.where(has_view, pool.uniform(-0.2, 1.2), pool.uniform(-0.8, 1.2)) * spread
     is_beyond = has_cut & (heights > 0)
-    is_cap = is_beyond & ~has_view & dice.chance(0.2) & (heights < CAP_DEPTH)
-    inward = points - normals * dice.uniform(0, 0.08, (len(points), 1))
+    is_cap = is_beyond & ~has_view & pool.chance(0.2) & (heights < CAP_DEPTH)
+    inward = points - normals * pool.uniform(0, 0.08, (len(points), 1))
     lid = inward - (heights + ((inward - points) * across).sum(1))[:, None] * across
     density *= ~is_beyond | is_cap
     # Too little to recognise is not worth an example.
@@ -49,29 +49,29 @@ def crop(key: Array, points: Array, normals: Array, areas: Array, places: Array)
     )
 
 
-def _view(dice: Dice, points: Array, normals: Array) -> Array:
+def _view(pool: RandomPool, points: Array, normals: Array) -> Array:
     """A camera samples a surface more sparsely the more it is slanted."""
-    back = normalised(dice.normal(3))
+    back = normalised(pool.normal(3))
     length = normalised(points[jnp.square(points).sum(1).argmax()])
-    back = normalised(back - dice.uniform(0.3, 1) * (back * length).sum() * length)
-    right = normalised(jnp.cross(back, dice.normal(3)))
+    back = normalised(back - pool.uniform(0.3, 1) * (back * length).sum() * length)
+    right = normalised(jnp.cross(back, pool.normal(3)))
     seen = times(points, jnp.column_stack([right, jnp.cross(back, right), back]))
-    distance = 2 / dice.uniform(0.05, 1)
+    distance = 2 / pool.uniform(0.05, 1)
     pixels = (seen[:, :2] / (1 - seen[:, 2:] / distance) / PIXEL + PIXELS / 2).astype(int)
     rows, columns = pixels.clip(0, PIXELS - 1).T
     nearest = jnp.full((PIXELS, PIXELS), -jnp.inf).at[rows, columns].max(seen[:, 2])
     facing = (normals * normalised(distance * back - points)).sum(1)
-    is_seen = (facing > dice.uniform(0, 0.25)) & (seen[:, 2] > nearest[rows, columns] - DEPTH_SLACK)
-    return jnp.where(is_seen, jnp.abs(facing) ** dice.uniform(0, 1.3), 0)
+    is_seen = (facing > pool.uniform(0, 0.25)) & (seen[:, 2] > nearest[rows, columns] - DEPTH_SLACK)
+    return jnp.where(is_seen, jnp.abs(facing) ** pool.uniform(0, 1.3), 0)
 
 
-def _without_ends(dice: Dice, places: Array) -> Array:
-    """The furthest place in any direction is a tip: a hand, a foot, a head or a tail."""
-    tips = places[times(places[:, :3], dice.normal(3, 3)).argmax(0)]
-    reach = dice.uniform(0.15, 0.65, (3,)) * (dice.uniform(shape=(3,)) < jnp.array([1, 0.4, 0.2]))
-    return (jnp.linalg.norm(places[:, None] - tips, axis=-1) >= reach).all(1)
+def _without_ends(pool: RandomPool, embedding: Array) -> Array:
+    """The furthest embedding in any direction is a tip: a hand, a foot, a head or a tail."""
+    tips = embedding[times(embedding[:, :3], pool.normal(3, 3)).argmax(0)]
+    reach = pool.uniform(0.15, 0.65, (3,)) * (pool.uniform(shape=(3,)) < jnp.array([1, 0.4, 0.2]))
+    return (jnp.linalg.norm(embedding[:, None] - tips, axis=-1) >= reach).all(1)
 
 
-def _around_a_point(dice: Dice, places: Array) -> Array:
-    centre = places[dice.uniform(0, len(places) - 1).astype(int)]
-    return jnp.linalg.norm(places - centre, axis=1) < dice.uniform(0.4, 1)
+def _around_a_point(pool: RandomPool, embedding: Array) -> Array:
+    centre = embedding[pool.uniform(0, len(embedding) - 1).astype(int)]
+    return jnp.linalg.norm(embedding - centre, axis=1) < pool.uniform(0.4, 1)

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from gauss_jax.bodies.body import load_body
 from gauss_jax.bodies.poses import draw_bodies
-from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import nearest, spatial_order, unit
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import (
@@ -22,8 +22,8 @@ from gauss_jax.geometry.surface import (
 from gauss_jax.matching.data.collection import (
     GENERATED_BODIES,
     Member,
+    Supervision,
     describe_split,
-    read_collection,
     split_held_out,
 )
 from gauss_jax.matching.embedding import Template, build_template
@@ -42,6 +42,7 @@ class Family(BlockSource):
 
     name: str
     template: Template
+    supervision: Supervision
     split: Split | None = None
 
     def __init__(self, config: ConfigDict) -> None:
@@ -56,6 +57,8 @@ class Family(BlockSource):
 
 
 class BodyFamily(Family):
+    supervision = Supervision.BODIES
+
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         body, self.name = load_body(), GENERATED_BODIES
@@ -68,9 +71,11 @@ class BodyFamily(Family):
 
 
 class FolderFamily(Family):
-    def __init__(self, config: ConfigDict) -> None:
+    supervision = Supervision.GROUND_TRUTH
+
+    def __init__(self, config: ConfigDict, members: list[Member]) -> None:
         super().__init__(config)
-        self._members = training, validation = split_held_out(read_collection(config.data.path))
+        self._members = training, validation = split_held_out(members)
         self.name = describe_split(training, validation)
         self.split = Split(*([member.entry() for member in role] for role in self._members))
         name = config.data.template
@@ -80,7 +85,7 @@ class FolderFamily(Family):
         first = (named or training)[0]
         log.info("The shapes are in correspondence, and %s is the template.", first.name)
         self.template = build_template(first.shape, config.model.anchors)
-        self._mark_places = self.template.places[first.marks]
+        self._true_embedding = self.template.embedding[first.ground_truth]
         self._kept: dict[tuple[int, bool], Batch] = {}
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
@@ -91,40 +96,36 @@ class FolderFamily(Family):
     def _surface(self, index: int, held_out: bool) -> Batch:
         if (found := self._kept.get((index, held_out))) is None:
             rng = random_stream(0, "patches", index)
-            found = _patches(self._members[held_out][index], self._mark_places, rng)
+            found = _patches(self._members[held_out][index], self._true_embedding, rng)
             if len(self._kept) < MOST_KEPT:
                 self._kept[index, held_out] = found
         return found
 
 
-def open_family(config: ConfigDict) -> Family:
-    choose("data.source", config.data.source, ("bodies", "folder"))
-    if config.data.path:
-        return FolderFamily(config)
-    if config.data.source == "folder":
-        raise GaussJaxError("this config needs your shapes: add --config.data.path=PATH")
-    return BodyFamily(config)
-
-
-def _patches(member: Member, mark_places: np.ndarray, rng: np.random.Generator) -> Batch:
-    """The fields of a `scanning.Surface`."""
+def _patches(member: Member, true_embedding: np.ndarray, rng: np.random.Generator) -> Batch:
+    """The fields of a `scanning.Surfels`."""
     vertices, faces = member.shape
     vertices = (vertices - vertices.mean(0)) / vertices.std(0).max()
-    places = mark_places[_nearest_marks(member)]
+    embedding = true_embedding[_nearest_true_points(member)]
     if faces is None:
         rows = spatial_order(vertices)[np.arange(PATCHES) * len(vertices) // PATCHES]
-        arrays = vertices[rows], np.zeros((PATCHES, 3)), np.ones(PATCHES), places[rows]
+        arrays = vertices[rows], np.zeros((PATCHES, 3)), np.ones(PATCHES), embedding[rows]
     else:
         outward = outward_faces(vertices, faces)
         normals = 0 * vertices if outward is None else vertex_normals(vertices, outward)
         sample = sample_surface(vertices, faces, PATCHES, rng)
-        arrays = sample @ vertices, unit(sample @ normals), np.ones(PATCHES), sample @ places
+        arrays = sample @ vertices, unit(sample @ normals), np.ones(PATCHES), sample @ embedding
     names = "points", "normals", "areas", "places"
     return {name: array.astype(np.float32) for name, array in zip(names, arrays, strict=True)}
 
 
-def _nearest_marks(member: Member) -> np.ndarray:
-    """For each vertex, the template point marked nearest to it along the surface."""
-    vertices, marks = member.shape.vertices, nearest_along(edge_graph(member.shape), member.marks)
-    marks[marks < 0] = nearest(vertices[marks < 0], vertices[member.marks])
-    return marks
+def _nearest_true_points(member: Member) -> np.ndarray:
+    """For each vertex, the template point nearest to it along the surface."""
+    vertices, ground_truth = (
+        member.shape.vertices,
+        nearest_along(edge_graph(member.shape), member.ground_truth),
+    )
+    ground_truth[ground_truth < 0] = nearest(
+        vertices[ground_truth < 0], vertices[member.ground_truth]
+    )
+    return ground_truth

@@ -1,4 +1,4 @@
-"""The ready-to-use network: it places each point of one shape on a template.
+"""The ready-to-use network: it maps each point of one shape into a template's embedding.
 
 Narrow blocks see every point and wide blocks every fourth, so the input must be in an order in
 which every fourth point is spread evenly. Coordinates have an RMS radius of `RADIUS`.
@@ -25,7 +25,7 @@ PART_SIGMA = 0.1  # About the size of a hand or a foot.
 LABEL_SIGMA = 0.03  # The width of the soft label over anchors.
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     dot_heads: int
     dtype: Any
 
@@ -70,14 +70,14 @@ class TemplateTransformer(nn.Module):
         features = linear(2 * self.width, "lift_0", jnp.float32)(jnp.concatenate(inputs, -1))
         features = linear(self.width, "lift_1", self.dtype)(nn.silu(features)).astype(jnp.float32)
         for layer in range(self.layers):
-            features, _ = Block(0, self.dtype, name=f"encoder_{layer}")(features, fine)
+            features, _ = TransformerBlock(0, self.dtype, name=f"encoder_{layer}")(features, fine)
 
         normed = nn.LayerNorm(dtype=self.dtype, name="pool_norm")(features)
         values = split_heads(normed, self.width // len(self.sigmas))
         pooled = [normed[::STRIDE], merge_heads(fine.average(values)[:, ::STRIDE])]
         wide = linear(self.coarse_width, "pool", self.dtype)(jnp.concatenate(pooled, -1))
         stack = nn.scan(
-            Block,
+            TransformerBlock,
             variable_axes={"params": 0},
             split_rngs={"params": True},
             in_axes=nn.broadcast,
@@ -87,8 +87,10 @@ class TemplateTransformer(nn.Module):
         wide = nn.LayerNorm(dtype=self.dtype, name="coarse_norm")(wide)
 
         for layer in range(self.layers):
-            features, _ = Block(2, self.dtype, name=f"unpool_{layer}")(features, upward, wide)
-            features, _ = Block(0, self.dtype, name=f"decoder_{layer}")(features, fine)
+            features, _ = TransformerBlock(2, self.dtype, name=f"unpool_{layer}")(
+                features, upward, wide
+            )
+            features, _ = TransformerBlock(0, self.dtype, name=f"decoder_{layer}")(features, fine)
         features = nn.LayerNorm(name="output_norm")(features)
         return linear(self.anchors + 1, "output", jnp.float32)(features)
 
@@ -110,48 +112,48 @@ def principal_frame(points: Float[Array, "n 3"], flip: Array) -> tuple[Array, Ar
     return jnp.matmul(centred, rotation, precision="highest"), rotation
 
 
-def _squared_distances(places: Array, anchors: Array) -> Array:
-    products = jnp.matmul(places, anchors.T, precision="highest")
-    return jnp.square(places).sum(-1, keepdims=True) + jnp.square(anchors).sum(-1) - 2 * products
+def _squared_distances(embedding: Array, anchors: Array) -> Array:
+    products = jnp.matmul(embedding, anchors.T, precision="highest")
+    return jnp.square(embedding).sum(-1, keepdims=True) + jnp.square(anchors).sum(-1) - 2 * products
 
 
 class TemplateLoss(Loss):
-    """Cross-entropy against a soft label, and the error of the expected place."""
+    """Cross-entropy against a soft label, and the error of the expected embedding."""
 
     anchors: Float[Array, "anchors embedding"]
 
     def __call__(self, logits: Float[Array, "n classes"], scan: Any) -> dict[str, Array]:
-        """`scan` is a `scanning.Scan`."""
+        """`scan` is a `scanning.SimulatedScan`."""
         on_shape, stray = logits[:, :-1], logits[:, -1]
         label = jax.nn.softmax(
-            _squared_distances(scan.places, self.anchors) / (-2 * LABEL_SIGMA**2)
+            _squared_distances(scan.embedding, self.anchors) / (-2 * LABEL_SIGMA**2)
         )
         true = jnp.where(scan.is_stray, stray, (label * on_shape).sum(-1))
         expected = jnp.matmul(jax.nn.softmax(on_shape), self.anchors, precision="highest")
-        error = jnp.sqrt(jnp.square(expected - scan.places).sum(-1) + 1e-6)
+        error = jnp.sqrt(jnp.square(expected - scan.embedding).sum(-1) + 1e-6)
         return {
             "anchors": (jax.nn.logsumexp(logits, -1) - true).mean(),
             "position": jnp.where(scan.is_stray, 0, 10 * error).mean(),
         }
 
 
-class Placement(NamedTuple):
+class Modes(NamedTuple):
     """The two likeliest parts of the template for each point."""
 
-    places: Float[Array, "2 n embedding"]
-    masses: Float[Array, "2 n"]
-    spread: Float[Array, " n"]  # The RMS distance of the distribution from the first place.
+    embedding: Any  # (2, n, channels)
+    masses: Any  # (2, n)
+    spread: Any  # (n,): the RMS distance of the distribution from the first mode.
 
 
-def read_out(probabilities: Array, anchors: Array) -> Placement:
+def read_out(probabilities: Array, anchors: Array) -> Modes:
     """The mean within each part: a mean over two limbs would lie on neither."""
     between = _squared_distances(anchors, anchors)
     scores = probabilities * jnp.square(probabilities @ jnp.exp(between / (-2 * PART_SIGMA**2)))
     first = between[scores.argmax(-1)]
     second = between[jnp.where(first > (4 * PART_SIGMA) ** 2, scores, -1).argmax(-1)]
     near = jnp.where(jnp.stack([first, second]) < (2.5 * PART_SIGMA) ** 2, probabilities + 1e-12, 0)
-    places = jnp.matmul(near, anchors, precision="highest") / near.sum(-1, keepdims=True)
+    embedding = jnp.matmul(near, anchors, precision="highest") / near.sum(-1, keepdims=True)
     # A trace of probability on the other foot would outweigh all doubt about this one.
     likely = jnp.where(probabilities > 1e-3, probabilities, 0)
-    variance = (likely * _squared_distances(places[0], anchors)).sum(-1)
-    return Placement(places, near.sum(-1), jnp.sqrt(jnp.maximum(variance, 0)))
+    variance = (likely * _squared_distances(embedding[0], anchors)).sum(-1)
+    return Modes(embedding, near.sum(-1), jnp.sqrt(jnp.maximum(variance, 0)))

@@ -12,78 +12,78 @@ from jaxtyping import Array, Bool, Float
 from gauss_jax.geometry.points import rotation_about
 from gauss_jax.matching.pipeline.samples import RADIUS
 from gauss_jax.matching.template.cropping import Crop, crop
-from gauss_jax.matching.template.dice import Dice, normalised, times
 from gauss_jax.matching.template.model import principal_frame
+from gauss_jax.matching.template.random_pool import RandomPool, normalised, times
 
 
-class Surface(NamedTuple):
+class Surfels(NamedTuple):
     """Several thousand patches, ordered so that each run of them is compact."""
 
     points: Float[Array, "patches 3"]
     normals: Float[Array, "patches 3"]
     areas: Float[Array, " patches"]
-    places: Float[Array, "patches embedding"]
+    embedding: Float[Array, "patches embedding"]
 
 
-class Scan(NamedTuple):
+class SimulatedScan(NamedTuple):
     points: Float[Array, "n 3"]
     normals: Float[Array, "n 3"]
-    places: Float[Array, "n embedding"]
+    embedding: Float[Array, "n embedding"]
     is_stray: Bool[Array, " n"]
 
 
-def mesh_surface(key: Array, vertices: Array, faces: Array, places: Array) -> Surface:
+def mesh_surfels(key: Array, vertices: Array, faces: Array, embedding: Array) -> Surfels:
     """One random point for each row of `faces`."""
     weights = -jnp.log(jax.random.uniform(key, (len(faces), 3, 1), minval=1e-6))
     weights /= weights.sum(1, keepdims=True)
     corners = vertices[faces]
     normals = jnp.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     areas = jnp.linalg.norm(normals, axis=1)
-    return Surface(
-        (weights * corners).sum(1), normalised(normals), areas, (weights * places[faces]).sum(1)
+    return Surfels(
+        (weights * corners).sum(1), normalised(normals), areas, (weights * embedding[faces]).sum(1)
     )
 
 
-def simulate_scan(key: Array, surface: Surface, count: int, partial: float = 0) -> Scan:
+def simulate_scan(key: Array, surface: Surfels, count: int, partial: float = 0) -> SimulatedScan:
     """`partial` is the chance that the scan shows only a part of the surface."""
-    dice = Dice(key, 25 * count + 1000)
+    pool = RandomPool(key, 25 * count + 1000)
     share = surface.areas[:, None] / surface.areas.sum()
     centred = surface.points - (share * surface.points).sum(0)
     dense = centred * RADIUS / jnp.sqrt((share * jnp.square(centred)).sum())
 
     # A small scan has fewer distinct points than the network reads, and repeats them.
-    distinct = jnp.where(dice.chance(0.2), jnp.floor(dice.uniform(0.22, 1) * count), count)
+    distinct = jnp.where(pool.chance(0.2), jnp.floor(pool.uniform(0.22, 1) * count), count)
     slots = (jnp.arange(count) * distinct / count).astype(int)
     kept = _kept(key, surface._replace(points=dense), partial)
-    density = jnp.maximum(_density(dice, dense, surface.areas) * kept.density, 1e-9)
-    picked = _pick(dice, density, count, distinct)
-    points, normals = _deform(dice, kept.points[picked], kept.normals[picked])
-    points += _noise(dice, count)
+    density = jnp.maximum(_density(pool, dense, surface.areas) * kept.density, 1e-9)
+    picked = _pick(pool, density, count, distinct)
+    points, normals = _deform(pool, kept.points[picked], kept.normals[picked])
+    points += _noise(pool, count)
 
-    is_stray = dice.uniform(shape=(count,)) < dice.sometimes(0.15, 0, 0.06)
+    is_stray = pool.uniform(shape=(count,)) < pool.sometimes(0.15, 0, 0.06)
     low, high = (
         bound(dense, 0, where=kept.density[:, None] > 0, initial=start)
         for bound, start in ((jnp.min, jnp.inf), (jnp.max, -jnp.inf))
     )
-    box = dice.uniform(-0.1, 1.1, (count, 3)) * (high - low) + low
+    box = pool.uniform(-0.1, 1.1, (count, 3)) * (high - low) + low
     points = jnp.where(is_stray[:, None], box, points)
-    is_junk = dice.chance(0.02 + 0.03 * partial)
+    is_junk = pool.chance(0.02 + 0.03 * partial)
     points, normals = jnp.where(
-        is_junk, jnp.stack(_junk(dice, count)), jnp.stack([points, normals])
+        is_junk, jnp.stack(_junk(pool, count)), jnp.stack([points, normals])
     )
-    is_inverted = dice.uniform(shape=(count, 1)) < dice.sometimes(0.2, 0, 0.1)
+    is_inverted = pool.uniform(shape=(count, 1)) < pool.sometimes(0.2, 0, 0.1)
     normals = jnp.where(is_inverted, -normals, normals)
-    normals = normalised(normals + dice.uniform(0, 0.2) * dice.normal(count, 3)) * dice.chance(0.4)
+    normals = normalised(normals + pool.uniform(0, 0.2) * pool.normal(count, 3)) * pool.chance(0.4)
 
-    points, rotation = principal_frame(points[slots], dice.uniform(0, 4).astype(int))
-    wobble = _wobble(dice)
+    points, rotation = principal_frame(points[slots], pool.uniform(0, 4).astype(int))
+    wobble = _wobble(pool)
     normals = times(times(normals[slots], rotation), wobble)
-    places = surface.places[picked[slots]]
+    embedding = surface.embedding[picked[slots]]
     is_stray |= is_junk | kept.is_cap[picked]
-    return Scan(times(points, wobble), normals, places, is_stray[slots])
+    return SimulatedScan(times(points, wobble), normals, embedding, is_stray[slots])
 
 
-def _kept(key: Array, surface: Surface, partial: float) -> Crop:
+def _kept(key: Array, surface: Surfels, partial: float) -> Crop:
     everything = jnp.ones(len(surface.points))
     whole = Crop(surface.points, surface.normals, everything, everything == 0)
     if not partial:
@@ -93,60 +93,60 @@ def _kept(key: Array, surface: Surface, partial: float) -> Crop:
     return jax.tree.map(lambda *both: jnp.where(is_partial, *both), crop(crop_key, *surface), whole)
 
 
-def _density(dice: Dice, points: Array, areas: Array) -> Array:
+def _density(pool: RandomPool, points: Array, areas: Array) -> Array:
     """Even by area, or crowded where the mesh is fine; uneven, holed, and now and then cut."""
-    weights = (areas / areas.mean()) ** (1 - dice.sometimes(0.5, 0, 1.05))
-    weights *= jnp.exp(dice.sometimes(0.45, 0, 0.8) * dice.field(points, 0.55)[:, 0])
-    centres = points[dice.uniform(0, len(points) - 1, (4,)).astype(int)]
-    radii = dice.chance(0.2) * dice.uniform(0, 0.13, (4,))
+    weights = (areas / areas.mean()) ** (1 - pool.sometimes(0.5, 0, 1.05))
+    weights *= jnp.exp(pool.sometimes(0.45, 0, 0.8) * pool.field(points, 0.55)[:, 0])
+    centres = points[pool.uniform(0, len(points) - 1, (4,)).astype(int)]
+    radii = pool.chance(0.2) * pool.uniform(0, 0.13, (4,))
     in_hole = (jnp.linalg.norm(points[:, None] - centres, axis=-1) < radii).any(1)
-    height = (points * normalised(dice.normal(3))).sum(1)
-    is_cut = dice.chance(0.04) & (height > dice.uniform(-0.3, 1.2) * height.std())
+    height = (points * normalised(pool.normal(3))).sum(1)
+    is_cut = pool.chance(0.04) & (height > pool.uniform(-0.3, 1.2) * height.std())
     return jnp.where(in_hole | is_cut, 1e-9, weights)
 
 
-def _pick(dice: Dice, weights: Array, count: int, distinct: Array) -> Array:
+def _pick(pool: RandomPool, weights: Array, count: int, distinct: Array) -> Array:
     """Patches at even, jittered or independent steps of accumulated weight."""
     steps = jnp.arange(count)
-    even = (steps + dice.uniform() + dice.uniform() * dice.uniform(-0.5, 0.5, (count,))) / distinct
-    gaps = -jnp.log(dice.uniform(shape=(count,)))
+    even = (steps + pool.uniform() + pool.uniform() * pool.uniform(-0.5, 0.5, (count,))) / distinct
+    gaps = -jnp.log(pool.uniform(shape=(count,)))
     independent = (jnp.cumsum(gaps) - gaps / 2) / jnp.where(steps < distinct, gaps, 0).sum()
     accumulated = jnp.cumsum(weights)
-    where = jnp.where(dice.chance(0.25), independent, even) % 1 * accumulated[-1]
+    where = jnp.where(pool.chance(0.25), independent, even) % 1 * accumulated[-1]
     return jnp.searchsorted(accumulated, where, method="scan_unrolled").clip(max=len(weights) - 1)
 
 
-def _deform(dice: Dice, points: Array, normals: Array) -> tuple[Array, Array]:
+def _deform(pool: RandomPool, points: Array, normals: Array) -> tuple[Array, Array]:
     """Bumps, clothes, bends and stretches that the training shapes lack."""
-    bumps = dice.uniform(0, 0.004) * dice.field(points, 0.15)
-    bumps += dice.uniform(0, 0.006) * dice.field(points, 0.4) + dice.uniform(-0.002, 0.004)
-    clothes = dice.sometimes(0.15, 0, 0.025) * jnp.maximum(dice.field(points, 0.6), 0)
-    bends = dice.uniform(0, 0.02) * dice.field(points, 1.2, channels=3)
-    bends += dice.uniform(0, 0.005) * dice.field(points, 0.35, channels=3)
-    stretch = jnp.eye(3) + 0.025 * dice.normal(3, 3)
+    bumps = pool.uniform(0, 0.004) * pool.field(points, 0.15)
+    bumps += pool.uniform(0, 0.006) * pool.field(points, 0.4) + pool.uniform(-0.002, 0.004)
+    clothes = pool.sometimes(0.15, 0, 0.025) * jnp.maximum(pool.field(points, 0.6), 0)
+    bends = pool.uniform(0, 0.02) * pool.field(points, 1.2, channels=3)
+    bends += pool.uniform(0, 0.005) * pool.field(points, 0.35, channels=3)
+    stretch = jnp.eye(3) + 0.025 * pool.normal(3, 3)
     return times(points + (bumps + clothes) * normals + bends, stretch), normals
 
 
-def _noise(dice: Dice, count: int) -> Array:
-    is_outlier = dice.uniform(shape=(count, 1)) < dice.sometimes(0.15, 0.05, 0.5)
-    spread = jnp.where(is_outlier, dice.uniform(0.015, 0.045), dice.sometimes(0.4, 0, 0.016))
-    return spread * dice.normal(count, 3)
+def _noise(pool: RandomPool, count: int) -> Array:
+    is_outlier = pool.uniform(shape=(count, 1)) < pool.sometimes(0.15, 0.05, 0.5)
+    spread = jnp.where(is_outlier, pool.uniform(0.015, 0.045), pool.sometimes(0.4, 0, 0.016))
+    return spread * pool.normal(count, 3)
 
 
-def _junk(dice: Dice, count: int) -> tuple[Array, Array]:
+def _junk(pool: RandomPool, count: int) -> tuple[Array, Array]:
     """Heaps of boxes, rods and blobs, from which the network learns to say "not this shape"."""
     parts = 8
-    part = (jnp.arange(count) * jnp.floor(dice.uniform(1, parts + 1)) / count).astype(int)
-    directions = normalised(dice.normal(count, 3))
+    part = (jnp.arange(count) * jnp.floor(pool.uniform(1, parts + 1)) / count).astype(int)
+    directions = normalised(pool.normal(count, 3))
     boxes = directions / jnp.abs(directions).max(1, keepdims=True)
-    local = jnp.where(dice.uniform(shape=(parts, 1))[part] < 0.5, boxes, directions)
-    sizes = jnp.exp(dice.uniform(-3.5, -0.7, (parts, 3)))
-    shear = jnp.eye(3) + dice.sometimes(0.5, 0, 0.6) * dice.normal(parts, 3, 3)
+    local = jnp.where(pool.uniform(shape=(parts, 1))[part] < 0.5, boxes, directions)
+    sizes = jnp.exp(pool.uniform(-3.5, -0.7, (parts, 3)))
+    shear = jnp.eye(3) + pool.sometimes(0.5, 0, 0.6) * pool.normal(parts, 3, 3)
     points = ((local * sizes[part])[:, :, None] * shear[part]).sum(1)
-    return points + 0.2 * dice.normal(parts, 3)[part], normalised(directions / sizes[part])
+    return points + 0.2 * pool.normal(parts, 3)[part], normalised(directions / sizes[part])
 
 
-def _wobble(dice: Dice) -> Array:
+def _wobble(pool: RandomPool) -> Array:
     """A small rotation, and sometimes a large one about the main axis."""
-    vector = 0.1 * dice.normal(3) + jnp.array([0, 0, 1]) * dice.sometimes(0.15, -jnp.pi, jnp.pi)
+    vector = 0.1 * pool.normal(3) + jnp.array([0, 0, 1]) * pool.sometimes(0.15, -jnp.pi, jnp.pi)
     return rotation_about(normalised(vector), jnp.linalg.norm(vector))

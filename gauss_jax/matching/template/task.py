@@ -12,11 +12,12 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from gauss_jax.bodies.body import load_body, skin
-from gauss_jax.matching.data.collection import NoCorrespondenceError
-from gauss_jax.matching.template.families import Family, open_family
+from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.matching.data.collection import Unmatched, find_correspondence
+from gauss_jax.matching.template.families import BodyFamily, Family, FolderFamily
 from gauss_jax.matching.template.model import TemplateLoss, build_model, read_out
 from gauss_jax.matching.template.network import TemplateNetwork
-from gauss_jax.matching.template.scanning import Scan, Surface, mesh_surface, simulate_scan
+from gauss_jax.matching.template.scanning import SimulatedScan, Surfels, mesh_surfels, simulate_scan
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
 from gauss_jax.training.loss import Loss, Objective
@@ -34,39 +35,42 @@ def build_task(config: ConfigDict) -> Task:
     sizes = "anchors width coarse_width coarse_layers sigmas coarse_sigmas"
     check_numbers(config, model=sizes, data="points steps_per_epoch")
     per_face = 2 if config.data.partial else 1  # A part has fewer faces to give its points.
-    try:
-        family = open_family(config)
-    except NoCorrespondenceError as error:
-        log.info("No true correspondence is used. %s.", error)
-        return _posed_task(config, per_face)
+    choose("data.source", config.data.source, ("bodies", "folder"))
+    if config.data.source == "folder" and not config.data.path:
+        raise GaussJaxError("this config needs your shapes: add --config.data.path=PATH")
+    members = config.data.path and find_correspondence(config.data.path)
+    if isinstance(members, Unmatched):
+        log.info("No true correspondence is used. %s.", members.reason)
+        return _self_training_task(config, per_face)
+    family = FolderFamily(config, members) if members else BodyFamily(config)
 
-    def surface(variables: Variables, key: Array, example: Batch) -> Surface:
+    def surface(variables: Variables, key: Array, example: Batch) -> Surfels:
         """Bodies are skinned here, on the device."""
         if "transforms" not in example:
-            return Surface(**example)
-        body, places = load_body(), jnp.asarray(family.template.places)
+            return Surfels(**example)
+        body, embedding = load_body(), jnp.asarray(family.template.embedding)
         with jax.default_matmul_precision("highest"):
             vertices = skin(body, example["shapes"], example["transforms"])
-        return mesh_surface(key, vertices, jnp.repeat(body.faces, per_face, axis=0), places)
+        return mesh_surfels(key, vertices, jnp.repeat(body.faces, per_face, axis=0), embedding)
 
     return _task(config, family, surface)
 
 
-def _posed_task(config: ConfigDict, per_face: int) -> Task:
+def _self_training_task(config: ConfigDict, per_face: int) -> Task:
     family = PosedFamily(config)
 
-    def surface(variables: Variables, key: Array, example: Batch) -> Surface:
+    def surface(variables: Variables, key: Array, example: Batch) -> Surfels:
         return family.surface(key, variables[TRAINING_ONLY], per_face)
 
-    def revise(kept_share: float, variables: Variables) -> Variables:
-        network = TemplateNetwork(config, variables, family.name)
-        return variables | {TRAINING_ONLY: family.revised(network, kept_share)}
+    def update(kept_share: float, variables: Variables) -> Variables:
+        network = TemplateNetwork(config, variables)
+        return variables | {TRAINING_ONLY: family.self_training_round(network, kept_share)}
 
     return dataclasses.replace(
-        _task(config, family, surface, lambda: {TRAINING_ONLY: family.rests([])}),
+        _task(config, family, surface, lambda: {TRAINING_ONLY: family.rest_poses([])}),
         batch=lambda step: family(step),  # Not worth a process, to which it could not be sent.
-        revisions={
-            when: functools.partial(revise, kept) for when, kept in family.revisions.items()
+        host_updates={
+            when: functools.partial(update, kept) for when, kept in family.host_updates.items()
         },
         pictures={"template.png": family.picture},
     )
@@ -75,7 +79,7 @@ def _posed_task(config: ConfigDict, per_face: int) -> Task:
 def _task(
     config: ConfigDict,
     family: Family,
-    surface: Callable[[Variables, Array, Batch], Surface],
+    surface: Callable[[Variables, Array, Batch], Surfels],
     state: Callable[[], Variables] = dict,
 ) -> Task:
     """`state` gives the first values of the collections that `surface` reads."""
@@ -85,10 +89,13 @@ def _task(
 
     def init(key: Array) -> Variables:
         few = jnp.zeros((8, 3))
-        variables = {**model.init(key, few, few), "constants": {"anchors": anchors}, **state()}
+        constants = {"anchors": anchors, "supervision": jnp.int32(family.supervision)}
+        variables = {**model.init(key, few, few), "constants": constants, **state()}
         return variables | (objective.init(key, variables, family) if config.loss.module else {})
 
-    def scan_and_predict(variables: Variables, key: Array, example: Batch) -> tuple[Scan, Array]:
+    def scan_and_predict(
+        variables: Variables, key: Array, example: Batch
+    ) -> tuple[SimulatedScan, Array]:
         surface_key, scan_key = jax.random.split(key)
         whole = surface(variables, surface_key, example)
         scan = simulate_scan(scan_key, whole, config.data.points, config.data.partial)
@@ -96,7 +103,7 @@ def _task(
         scan = jax.lax.optimization_barrier(scan)
         return scan, jnp.asarray(model.apply(variables, scan.points, scan.normals))
 
-    def predict(variables: Variables, examples: Examples) -> tuple[Array, Scan, Variables]:
+    def predict(variables: Variables, examples: Examples) -> tuple[Array, SimulatedScan, Variables]:
         one = functools.partial(scan_and_predict, variables)
         scans, logits = jax.vmap(one)(examples.keys, examples.batch)
         return logits, scans, {}
@@ -104,11 +111,11 @@ def _task(
     objective = Objective(predict, loss, weight=1 / batch_size)
 
     @jax.jit
-    def place_error(variables: Variables, batch: Batch) -> Array:
+    def embedding_error(variables: Variables, batch: Batch) -> Array:
         def one(inputs: tuple[Array, Batch]) -> tuple[Array, Array]:
             scan, logits = scan_and_predict(variables, *inputs)
-            placed = read_out(jax.nn.softmax(logits[:, :-1]), anchors)
-            errors = placed.places[0] - scan.places
+            modes = read_out(jax.nn.softmax(logits[:, :-1]), anchors)
+            errors = modes.embedding[0] - scan.embedding
             return jnp.linalg.norm(errors, axis=-1), scan.is_stray
 
         keys = jax.random.split(jax.random.key(0), VALIDATION_SHAPES)
@@ -126,7 +133,7 @@ def _task(
         init=init,
         batch=family,
         loss=objective,
-        validate=lambda variables: float(place_error(variables, held_out)),
+        validate=lambda variables: float(embedding_error(variables, held_out)),
         examples=batch_size,
         steps_per_epoch=config.data.steps_per_epoch,
         data_name=family.name,

@@ -1,7 +1,7 @@
 """A family of shapes without correspondence: random poses of a template, and of its fits.
 
-The meshes that are posed, its "rests", all have the template's vertices. At first they are the
-template alone. During training it is registered onto the other shapes, and the best fits join them.
+The rest poses all have the template's vertices. At first they are the template alone. In each
+self-training round it is registered onto the other shapes, and the best fits join them.
 """
 
 import logging
@@ -18,19 +18,19 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.shapes import read_shape
-from gauss_jax.matching.data.collection import RANDOM_POSES, loose_files
+from gauss_jax.matching.data.collection import Supervision, loose_files
 from gauss_jax.matching.embedding import build_template
-from gauss_jax.matching.pipeline.relief import NODES
 from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
+from gauss_jax.matching.pipeline.surface_flow import NODES
 from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.families import Family
 from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.matching.template.rigging.fits import Attempt, Fitter
-from gauss_jax.matching.template.rigging.mesh import choose_template, even_net
+from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry, straightened
-from gauss_jax.matching.template.scanning import Surface, mesh_surface
+from gauss_jax.matching.template.scanning import Surfels, mesh_surfels
 from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import usable_cores
 from gauss_jax.training.source import Batch
@@ -42,37 +42,39 @@ log = logging.getLogger(__name__)
 MOST_SHAPES = 40  # Of a larger folder, an even choice is used.
 LOPSIDED = 0.03
 # When the template is registered, as shares of the run, and the share of the fits that is kept.
-REVISIONS = {0.2: 0.6, 0.33: 0.75, 0.46: 0.9, 0.6: 0.9, 0.74: 0.9}
+SELF_TRAINING_ROUNDS = {0.2: 0.6, 0.33: 0.75, 0.46: 0.9, 0.6: 0.9, 0.74: 0.9}
 WORST_FAULT, WORST_BESIDE_MEDIAN = 0.55, 2
-FITTED_SHARE, FITTED_VIGOUR = 0.75, 0.6
+FITTED_SHARE, FITTED_STRENGTH = 0.75, 0.6
 LONE_BUILD = 0.3  # With no other shapes to show the range of builds, it is made up.
 DRAWN_POSES = 6
 
-Rests = dict[str, np.ndarray]  # "vertices", "chances" and "vigour", with a row for each.
+RestPoses = dict[str, np.ndarray]  # "vertices", "chances" and "strength", with a row for each.
 
 
 class PosedFamily(Family):
+    supervision = Supervision.SELF_TRAINING
+
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         count = len(files := loose_files(Path(config.data.path)))
         chosen = [files[k] for k in np.unique(np.linspace(0, count - 1, MOST_SHAPES).astype(int))]
         file = _template_file(config, files, chosen)
-        check_template(mesh := read_shape(file), str(file))
+        check_template(given := read_shape(file), str(file))
         self._others = [path for path in chosen if not path.samefile(file)]
         for path in self._others:  # To refuse a bad file now, and not minutes into the run.
             draw_samples(read_shape(path), config.data.points, path)
-        net, self._detailed = even_net(mesh), even_net(mesh, NODES).shape
-        self._net = net = net._replace(
-            faces=net.faces[spatial_order(net.vertices[net.faces].mean(1))]
+        mesh, self._detailed = remeshed(given), remeshed(given, NODES).shape
+        self._mesh = mesh = mesh._replace(
+            faces=mesh.faces[spatial_order(mesh.vertices[mesh.faces].mean(1))]
         )
-        self._skeleton, self._symmetry = build_skeleton(net), find_symmetry(net)
-        self.template = build_template(net.shape, config.model.anchors, net.graph)
+        self._skeleton, self._symmetry = build_skeleton(mesh), find_symmetry(mesh)
+        self.template = build_template(mesh.shape, config.model.anchors, mesh.graph)
         self.split = Split([(p.name, files_digest([p])) for p in (file, *self._others)], [])
         others = f", and {len(self._others)} shapes not in correspondence with it"
-        self.name = f"{RANDOM_POSES} of the template {file.name}{others * bool(self._others)}"
-        self.revisions = REVISIONS if self._others else {}
+        self.name = f"random poses of the template {file.name}{others * bool(self._others)}"
+        self.host_updates = SELF_TRAINING_ROUNDS if self._others else {}
         self._evened: dict[Path, Shape] = {}
-        self._own = [net.vertices]
+        self._own = [mesh.vertices]
         if self._symmetry is None:
             log.warning(
                 "%s has no mirror symmetry that can be found. If it should have one, its pose or "
@@ -81,9 +83,9 @@ class PosedFamily(Family):
                 file.name,
             )
         else:
-            self._own.append(opposite := self._symmetry.opposite(net.vertices))
-            self._own.append(straightened(net, opposite))
-            if rms_radius(opposite - net.vertices) > LOPSIDED:
+            self._own.append(opposite := self._symmetry.opposite(mesh.vertices))
+            self._own.append(straightened(mesh, opposite))
+            if rms_radius(opposite - mesh.vertices) > LOPSIDED:
                 log.info(
                     "%s is lopsided, so it is also shown mirrored and straightened.", file.name
                 )
@@ -91,7 +93,7 @@ class PosedFamily(Family):
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
         return {"unused": np.zeros(len(rows), np.int32)}  # An example's key decides all of it.
 
-    def rests(self, fits: list[np.ndarray]) -> Rests:
+    def rest_poses(self, fits: list[np.ndarray]) -> RestPoses:
         if self._symmetry is not None:
             fits = [*fits, *map(self._symmetry.opposite, fits)]
         own, rows = len(self._own), len(self._own) + 2 * len(self._others)
@@ -102,49 +104,49 @@ class PosedFamily(Family):
         vertices[: own + len(fits)] = [*self._own, *fits]
         share = FITTED_SHARE * len(fits) / (len(fits) + 2)
         chances[:own], chances[own : own + len(fits)] = (1 - share) / own, share / max(len(fits), 1)
-        vigour = np.where(np.arange(rows) < own, 1, FITTED_VIGOUR).astype(np.float32)
-        return {"vertices": vertices, "chances": chances, "vigour": vigour}
+        strength = np.where(np.arange(rows) < own, 1, FITTED_STRENGTH).astype(np.float32)
+        return {"vertices": vertices, "chances": chances, "strength": strength}
 
-    def revised(self, network: TemplateNetwork, kept_share: float) -> Rests:
+    def self_training_round(self, network: TemplateNetwork, kept_share: float) -> RestPoses:
         """With the least distorted fits of the template onto the other shapes."""
-        fitter = Fitter(network, self._net, self._detailed)
+        fitter = Fitter(network, self._mesh, self._detailed)
 
         def attempt(path: Path) -> Attempt:
             if path not in self._evened and is_mesh(other := read_shape(path)):
-                self._evened[path] = even_net(other, NODES).shape
+                self._evened[path] = remeshed(other, NODES).shape
             return fitter(self._evened.get(path) or other, str(path))
 
         attempts = [*prefetched(attempt, self._others, min(usable_cores(), 8))]
         faults = [fault for fault, _ in attempts]
         usual = np.quantile(faults, kept_share, method="higher")
         limit = min(usual, WORST_BESIDE_MEDIAN * np.median(faults), WORST_FAULT)
-        return self.rests([vertices for fault, vertices in attempts if fault <= limit])
+        return self.rest_poses([vertices for fault, vertices in attempts if fault <= limit])
 
-    def pose(self, key: Array, rests: Rests) -> Array:
+    def pose(self, key: Array, rest_poses: RestPoses) -> Array:
         row_key, pose_key = jax.random.split(key)
-        row = jax.random.categorical(row_key, jnp.log(rests["chances"]))
-        rest, vigour = (jnp.asarray(rests[name])[row] for name in ("vertices", "vigour"))
+        row = jax.random.categorical(row_key, jnp.log(rest_poses["chances"]))
+        rest, strength = (jnp.asarray(rest_poses[name])[row] for name in ("vertices", "strength"))
         return random_pose(
-            pose_key, self._skeleton, rest, vigour, 0 if self._others else LONE_BUILD
+            pose_key, self._skeleton, rest, strength, 0 if self._others else LONE_BUILD
         )
 
-    def surface(self, key: Array, rests: Rests, per_face: int) -> Surface:
+    def surface(self, key: Array, rest_poses: RestPoses, per_face: int) -> Surfels:
         pose_key, point_key = jax.random.split(key)
-        faces = jnp.repeat(self._net.faces, per_face, axis=0)
-        places = jnp.asarray(self.template.places)
-        return mesh_surface(point_key, self.pose(pose_key, rests), faces, places)
+        faces = jnp.repeat(self._mesh.faces, per_face, axis=0)
+        embedding = jnp.asarray(self.template.embedding)
+        return mesh_surfels(point_key, self.pose(pose_key, rest_poses), faces, embedding)
 
     def picture(self) -> Figure:
-        keys, rests = jax.random.split(jax.random.key(0), DRAWN_POSES), self.rests([])
-        poses = np.asarray(jax.jit(jax.vmap(lambda key: self.pose(key, rests)))(keys))
+        keys, rest_poses = jax.random.split(jax.random.key(0), DRAWN_POSES), self.rest_poses([])
+        poses = np.asarray(jax.jit(jax.vmap(lambda key: self.pose(key, rest_poses)))(keys))
         views = dict(zip(("template", "mirrored", "straightened"), self._own, strict=False))
         views |= {f"training pose {number}": pose for number, pose in enumerate(poses, 1)}
         parents, skinning, joints, middles, *_ = self._skeleton
-        joints, middles = joints @ self._net.vertices, middles @ self._net.vertices
+        joints, middles = joints @ self._mesh.vertices, middles @ self._mesh.vertices
         bones = np.concatenate(
             [np.stack([joints, ends], 1) for ends in (middles, middles[parents])]
         )
-        return rig_picture(self._net.shape, skinning.argmax(1), bones, views)
+        return rig_picture(self._mesh.shape, skinning.argmax(1), bones, views)
 
 
 def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) -> Path:
@@ -153,7 +155,7 @@ def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) ->
     meshes: dict[Path, Shape] = {}
     for path in chosen:
         if is_mesh(shape := read_shape(path)):
-            meshes[path] = even_net(shape).shape if len(shape.vertices) > 50_000 else shape
+            meshes[path] = remeshed(shape).shape if len(shape.vertices) > 50_000 else shape
     if not meshes:
         raise GaussJaxError(
             f"{config.data.path}: has no mesh, and only a mesh can be posed. Mesh one of the "

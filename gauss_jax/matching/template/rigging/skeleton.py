@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.surface import geodesics, neighbour_means
 
 BANDS, WAIST_SHARE = 9, 0.05
@@ -27,10 +27,10 @@ class Skeleton(NamedTuple):
     suppleness: np.ndarray  # Below 1 for a bone so stout that it must change less, or crease.
 
 
-def build_skeleton(net: Net) -> Skeleton:
-    distances, before, _ = csgraph.dijkstra(net.graph, False, _waist(net), True, min_only=True)
+def build_skeleton(mesh: MeshGraph) -> Skeleton:
+    distances, before, _ = csgraph.dijkstra(mesh.graph, False, _waist(mesh), True, min_only=True)
     bands = np.minimum(np.rint(distances * BANDS / distances.max()), BANDS - 1).astype(int)
-    pieces, (starts, ends) = _pieces(net, bands), net.graph.nonzero()
+    pieces, (starts, ends) = _pieces(mesh, bands), mesh.graph.nonzero()
     bones, parents = np.zeros(len(pieces), int), [0]
     order = np.argsort(distances)
     for entry in order[np.sort(np.unique(pieces[order], return_index=True)[1])][1:]:
@@ -46,29 +46,29 @@ def build_skeleton(net: Net) -> Skeleton:
         rings[bones[own[is_ring]], own[is_ring]] = rings[bones[own[is_ring]], other[is_ring]] = 1
     rings[0] = members[:, 0]
     joints, middles = (array / array.sum(1, keepdims=True) for array in (rings, members.T))
-    offsets = np.linalg.norm(net.vertices - (joints @ net.vertices)[:, None], axis=-1)
+    offsets = np.linalg.norm(mesh.vertices - (joints @ mesh.vertices)[:, None], axis=-1)
     turns = np.interp(radii := (joints * offsets).sum(1), RADII, TURNS)
     suppleness = np.minimum(CREASE * distances.max() / BANDS / (radii * turns + 1e-9), 1) ** 2
-    averaging = neighbour_means(net.graph)
+    averaging = neighbour_means(mesh.graph)
     for _ in range(BLENDING_ROUNDS):
         members = averaging @ members
     arrays = (array.astype(np.float32) for array in (members, joints, middles, turns, suppleness))
     return Skeleton(np.array(parents), *arrays)
 
 
-def _waist(net: Net) -> np.ndarray:
+def _waist(mesh: MeshGraph) -> np.ndarray:
     """A ring around the middle. Bands that spread from one point would cut a trunk lengthwise."""
-    along = geodesics(net.graph, np.arange(0, len(net.vertices), 1 + len(net.vertices) // 100))
+    along = geodesics(mesh.graph, np.arange(0, len(mesh.vertices), 1 + len(mesh.vertices) // 100))
     middle = np.square(along).sum(0).argmin()
     centred = np.square(along) - np.square(along).mean(0)
     length = np.linalg.svd(centred - centred.mean(1, keepdims=True), full_matrices=False)[2][0]
     offsets = np.abs(length - length[middle])
-    pieces = _pieces(net, offsets <= np.quantile(offsets, WAIST_SHARE))
+    pieces = _pieces(mesh, offsets <= np.quantile(offsets, WAIST_SHARE))
     return np.flatnonzero(pieces == pieces[middle])
 
 
-def _pieces(net: Net, bands: np.ndarray) -> np.ndarray:
-    starts, ends = net.graph.nonzero()
+def _pieces(mesh: MeshGraph, bands: np.ndarray) -> np.ndarray:
+    starts, ends = mesh.graph.nonzero()
     is_within = bands[starts] == bands[ends]
     within = np.ones(is_within.sum()), (starts[is_within], ends[is_within])
-    return csgraph.connected_components(csr_array(within, net.graph.shape), directed=False)[1]
+    return csgraph.connected_components(csr_array(within, mesh.graph.shape), directed=False)[1]

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from gauss_jax.geometry.closest import closest_on_mesh
-from gauss_jax.geometry.coarsening import Net, coarsened
+from gauss_jax.geometry.coarsening import MeshGraph, coarsened
 from gauss_jax.geometry.points import dot, nearest, row_matrix, search_tree, unit
 from gauss_jax.geometry.rigid import fit_similarity
 from gauss_jax.geometry.shape import Shape
@@ -21,13 +21,14 @@ from gauss_jax.geometry.surface import (
     neighbour_means,
     vertex_normals,
 )
-from gauss_jax.matching.registration.elastic import Elastic, Pulls
+from gauss_jax.matching.registration.arap import Arap, DataTerm
+from gauss_jax.matching.stages import Stages
 from gauss_jax.matching.template.rigging.fits import fitted
 
 LANDMARKS, SPREADING_ROUNDS, SPREADING_DETAIL = 120, 80, 0.1
 TIP_REACH, MOST_TIPS, TRIED_PAIRINGS = 0.25, 8, 3
 TRIED_PLANES, PLANE_PROBES, PLANE_ROUNDS = 100, 200, 8
-NORMAL_LENGTH, SPACE_WEIGHT = 0.06, 0.5
+TWIN_NORMAL_LENGTH, SPACE_WEIGHT = 0.06, 0.5
 MOST_STRETCH = 0.35  # From the edges to their twins.
 MIRROR = np.array([-1, 1, 1])
 
@@ -62,38 +63,42 @@ class _Plane(NamedTuple):
         return _Plane(self.across[index, 0], self.middle[index, 0])
 
 
-def find_symmetry(net: Net) -> Symmetry | None:
+def find_symmetry(mesh: MeshGraph) -> Symmetry | None:
     """With its limbs spread, a symmetric shape roughly mirrors in a plane, whatever its pose was.
 
     For each of a few likely planes it is registered onto its mirror image. The fit that
     stretches it least is its symmetry.
     """
-    spread = net._replace(vertices=_spread(net))
-    points, normals, tips = spread.vertices, vertex_normals(spread.vertices, net.faces), _tips(net)
-    along, found = geodesics(net.graph, tips).T / len(tips) ** 0.5, []
+    spread = mesh._replace(vertices=_spread(mesh))
+    points, normals, tips = (
+        spread.vertices,
+        vertex_normals(spread.vertices, mesh.faces),
+        _tips(mesh),
+    )
+    along, found = geodesics(mesh.graph, tips).T / len(tips) ** 0.5, []
     options = [(_mirror_plane(points, normals), None), *_exchanged_tips(points[tips])]
     for plane, order in options:
-        image = Shape(plane.mirrored(points), net.faces)
-        own = [SPACE_WEIGHT * points, NORMAL_LENGTH * normals]
-        theirs = [SPACE_WEIGHT * image.vertices, NORMAL_LENGTH * plane.turned(normals)]
+        image = Shape(plane.mirrored(points), mesh.faces)
+        own = [SPACE_WEIGHT * points, TWIN_NORMAL_LENGTH * normals]
+        theirs = [SPACE_WEIGHT * image.vertices, TWIN_NORMAL_LENGTH * plane.turned(normals)]
         if order is not None:  # A twin is as far from each tip's twin as its point is from the tip.
             own, theirs = [*own, 2 * along], [*theirs, 2 * along[:, order]]
         moved = fitted(
-            spread, image, image.vertices[nearest(np.hstack(own), np.hstack(theirs))], 0.7
+            spread, image, image.vertices[nearest(np.hstack(own), np.hstack(theirs))], 0.7, Stages()
         )
         faces, weights, _ = closest_on_mesh(moved, image)
-        symmetry = Symmetry(row_matrix(net.faces[faces], weights, len(points)))
-        found.append((net.stretch(symmetry.twins @ net.vertices), symmetry))
+        symmetry = Symmetry(row_matrix(mesh.faces[faces], weights, len(points)))
+        found.append((mesh.stretch(symmetry.twins @ mesh.vertices), symmetry))
     least, symmetry = min(found, key=lambda option: option[0])
     return symmetry if least < MOST_STRETCH else None
 
 
-def _tips(net: Net) -> np.ndarray:
+def _tips(mesh: MeshGraph) -> np.ndarray:
     """The ends of limbs: the vertices that are further from all others than those around them."""
-    remoteness = geodesics(net.graph, coarsened(net, LANDMARKS)[1]).mean(0)
-    is_peak = (neighbour_means(net.graph) > 0).multiply(remoteness).max(1).toarray() <= remoteness
+    remoteness = geodesics(mesh.graph, coarsened(mesh, LANDMARKS)[1]).mean(0)
+    is_peak = (neighbour_means(mesh.graph) > 0).multiply(remoteness).max(1).toarray() <= remoteness
     peaks = np.flatnonzero(is_peak)
-    is_near = geodesics(net.graph, peaks, TIP_REACH) < TIP_REACH
+    is_near = geodesics(mesh.graph, peaks, TIP_REACH) < TIP_REACH
     tips = peaks[remoteness[peaks] >= (is_near * remoteness).max(1)]
     return tips[np.argsort(-remoteness[tips])[:MOST_TIPS]]
 
@@ -107,26 +112,29 @@ def _exchanged_tips(tips: np.ndarray) -> list[tuple[_Plane, np.ndarray | None]]:
     return [(planes.number(k), orders[k]) for k in np.argsort(misses)[:TRIED_PAIRINGS]]
 
 
-def _spread(net: Net) -> np.ndarray:
+def _spread(mesh: MeshGraph) -> np.ndarray:
     """The pose in which distances in space come nearest to those along the surface."""
-    landmarks = coarsened(net, LANDMARKS)[1]
-    along = geodesics(net.graph, landmarks).T.astype(np.float32)
-    elastic, positions = Elastic(net, SPREADING_DETAIL), net.vertices
+    landmarks = coarsened(mesh, LANDMARKS)[1]
+    along = geodesics(mesh.graph, landmarks).T.astype(np.float32)
+    arap, positions = Arap(mesh, SPREADING_DETAIL), mesh.vertices
     for _ in range(SPREADING_ROUNDS):  # Stress majorisation, held to the local shape.
         ratios = along / np.maximum(cdist(positions, positions[landmarks]), 1e-6)
         outward = positions * ratios.mean(1)[:, None] - ratios @ positions[landmarks] / len(
             landmarks
         )
-        pulls = Pulls.towards(outward, elastic.areas / SPREADING_DETAIL**2)
-        positions = elastic.relax(positions, elastic.frames(positions, 1, freedom=0), pulls, 1)
+        data_term = DataTerm.towards(outward, arap.areas / SPREADING_DETAIL**2)
+        positions = arap.relax(positions, arap.frames(positions, 1, freedom=0), data_term, 1)
     return positions.astype(float)
 
 
 def _mirror_plane(points: np.ndarray, normals: np.ndarray) -> _Plane:
-    """Iterated closest points from many planes, half of which are dropped in each round."""
-    rng, tree = np.random.default_rng(0), search_tree(np.hstack([points, NORMAL_LENGTH * normals]))
+    """ICP from many planes, half of which are dropped in each round."""
+    rng, tree = (
+        np.random.default_rng(0),
+        search_tree(np.hstack([points, TWIN_NORMAL_LENGTH * normals])),
+    )
     probes = rng.permutation(len(points))[:PLANE_PROBES]
-    own, facing = points[probes], NORMAL_LENGTH * normals[probes]
+    own, facing = points[probes], TWIN_NORMAL_LENGTH * normals[probes]
     planes = _Plane(unit(rng.normal(size=(TRIED_PLANES, 1, 3))), points.mean(0))
     for _ in range(PLANE_ROUNDS):
         images = np.concatenate([planes.mirrored(own), planes.turned(facing)], axis=-1)
@@ -136,10 +144,10 @@ def _mirror_plane(points: np.ndarray, normals: np.ndarray) -> _Plane:
     return planes.number(0)
 
 
-def straightened(net: Net, opposite: np.ndarray) -> np.ndarray:
+def straightened(mesh: MeshGraph, opposite: np.ndarray) -> np.ndarray:
     """Halfway between a pose and its opposite, with the lengths that averaging would shorten."""
-    elastic, positions = Elastic(net, 0.3), (net.vertices + opposite) / 2
-    pulls = Pulls.towards(positions, elastic.areas / 0.2**2)
+    arap, positions = Arap(mesh, 0.3), (mesh.vertices + opposite) / 2
+    data_term = DataTerm.towards(positions, arap.areas / 0.2**2)
     for _ in range(10):
-        positions = elastic.relax(positions, elastic.frames(positions, 1, freedom=0), pulls, 2)
+        positions = arap.relax(positions, arap.frames(positions, 1, freedom=0), data_term, 2)
     return positions

@@ -15,7 +15,7 @@ from gauss_jax.runtime import usable_cores
 
 MOST_POINTS, TRIAL_POINTS = 50_000, 1000
 SURPLUS = 20  # So many times more are drawn at most, since most may be of a floor.
-EVENNESS = 0.75  # Finely meshed parts have finer features.
+POINT_AREA_POWER = 0.75  # Finely meshed parts have finer features.
 NEIGHBOURS = 10
 NOISY = 0.125  # Points this far off their planes, over their reach, need planes through more.
 HINT_NEIGHBOURS, SURE_HINT = 6, 0.7
@@ -23,7 +23,7 @@ USUAL_VOTE = 5  # For a piece being wound as the others are.
 VOTING_ROUNDS, NEIGHBOUR_VOTE, HINT_VOTE = 60, 1 / 6, 0.05
 
 
-class Scan(NamedTuple):
+class Target(NamedTuple):
     """Points in random order, so that the first few are a sample of all."""
 
     points: np.ndarray
@@ -37,14 +37,16 @@ class Scan(NamedTuple):
     agreements: csr_array | None  # or else its neighbours.
 
 
-def draw_scan(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) -> Scan:
+def draw_target(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) -> Target:
     """Only what lies near the `wanted` samples, which leaves out most of a floor."""
     rng, (vertices, faces) = np.random.default_rng(0), samples.shape
     pieces = None
     if faces is not None and is_mesh(samples.shape):
-        trial = samples.standard(scattered_points(vertices, faces, TRIAL_POINTS, rng, EVENNESS)[0])
+        trial = samples.standard(
+            scattered_points(vertices, faces, TRIAL_POINTS, rng, POINT_AREA_POWER)[0]
+        )
         share = max(len(_on_the_shape(trial, samples, wanted)) / TRIAL_POINTS, 1 / SURPLUS)
-        points, rows = scattered_points(vertices, faces, int(count / share), rng, EVENNESS)
+        points, rows = scattered_points(vertices, faces, int(count / share), rng, POINT_AREA_POWER)
         normals = unit(area_vectors(vertices, faces[rows]))
         if samples.vertex_normals is not None:
             pieces = mesh_pieces(faces, len(vertices))[faces[rows, 0]]
@@ -68,7 +70,7 @@ def draw_scan(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) ->
     agreements = _agreements(points, normals, neighbours) if pieces is None else None
     areas = np.pi * np.minimum(reach, 2 * np.median(reach)) ** 2 / NEIGHBOURS
     areas *= reach < STRAY_REACH * np.quantile(reach, USUAL_QUANTILE)
-    return Scan(points, normals, reach, areas, noise, tree, pieces, agreements)
+    return Target(points, normals, reach, areas, noise, tree, pieces, agreements)
 
 
 def _on_the_shape(points: np.ndarray, samples: Samples, wanted: np.ndarray) -> np.ndarray:
@@ -116,17 +118,19 @@ def _agreements(points: np.ndarray, normals: np.ndarray, neighbours: np.ndarray)
     return (votes + votes.T) / 2
 
 
-def oriented(scan: Scan, vertices: np.ndarray, normals: np.ndarray) -> Scan:
+def oriented(target: Target, vertices: np.ndarray, normals: np.ndarray) -> Target:
     """Normals that agree with their neighbours' and, where it is thick, with a rough fit's.
 
     The fit may miss a thin part by its thickness, so there the signs spread from thicker parts.
     """
     tree = search_tree(vertices)
     outward = normals[tree.query(vertices, min(HINT_NEIGHBOURS, len(vertices)))[1]].mean(1)
-    hints = dot(scan.normals, outward[tree.query(scan.points, eps=1, workers=usable_cores())[1]])
+    hints = dot(
+        target.normals, outward[tree.query(target.points, eps=1, workers=usable_cores())[1]]
+    )
     signs = hints = (hints * (np.abs(hints) > SURE_HINT)).astype(np.float32)
-    if scan.pieces is not None:
-        signs = np.bincount(scan.pieces, hints)[scan.pieces] + USUAL_VOTE * np.sign(hints.sum())
-    for _ in range(VOTING_ROUNDS if scan.agreements is not None else 0):
-        signs = (scan.agreements @ signs * NEIGHBOUR_VOTE + HINT_VOTE * hints).clip(-1, 1)
-    return scan._replace(normals=np.where(signs[:, None] < 0, -scan.normals, scan.normals))
+    if target.pieces is not None:
+        signs = np.bincount(target.pieces, hints)[target.pieces] + USUAL_VOTE * np.sign(hints.sum())
+    for _ in range(VOTING_ROUNDS if target.agreements is not None else 0):
+        signs = (target.agreements @ signs * NEIGHBOUR_VOTE + HINT_VOTE * hints).clip(-1, 1)
+    return target._replace(normals=np.where(signs[:, None] < 0, -target.normals, target.normals))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 
-class Dice:
+class RandomPool:
     """Slices of one uniform draw: a call to the generator for each would compile slowly."""
 
     def __init__(self, key: Array, count: int) -> None:

@@ -1,11 +1,11 @@
-"""A net that keeps its local shape, up to rotation and scale, while its vertices are pulled.
+"""As-rigid-as-possible deformation (ARAP, Sorkine and Alexa 2007), with a bounded local scale.
 
 With rest positions t, it minimises over positions x, and a rotation R and scale s for each vertex,
 
     ½ Σᵢ Σⱼ wᵢⱼ |xᵢ − xⱼ − sᵢ Rᵢ (tᵢ − tⱼ)|²  +  Σᵢ (xᵢᵀ Mᵢ xᵢ − 2 fᵢ · xᵢ)
 
-where j runs over i's neighbours. The pulls M and f change as the fit goes on, and differ by
-direction. ADMM keeps them out of the sparse system, so that one factorisation serves throughout.
+where j runs over i's neighbours. The data term, M and f, changes as the fit goes on, and differs by
+direction. ADMM keeps it out of the sparse system, so that one factorisation serves throughout.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from gauss_jax.geometry.calculus import factorised
-from gauss_jax.geometry.coarsening import Net
+from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.rigid import cofactors, nearest_rotations
 from gauss_jax.geometry.surface import neighbour_means, vertex_areas
@@ -23,25 +23,25 @@ LARGEST_SCALE = 1.35
 WEIGHTS = 0.05, 1  # The least and the most.
 
 
-class Pulls(NamedTuple):
+class DataTerm(NamedTuple):
     stiffness: np.ndarray  # M, (3, 3, n)
     force: np.ndarray  # f, (3, n)
 
     @classmethod
-    def towards(cls, targets: np.ndarray, weights: np.ndarray) -> Pulls:
+    def towards(cls, targets: np.ndarray, weights: np.ndarray) -> DataTerm:
         return cls(np.eye(3)[..., None] * weights, targets.T * weights)
 
-    def plus(self, other: Pulls) -> Pulls:
-        return Pulls(self.stiffness + other.stiffness, self.force + other.force)
+    def plus(self, other: DataTerm) -> DataTerm:
+        return DataTerm(self.stiffness + other.stiffness, self.force + other.force)
 
 
-class Elastic:
+class Arap:
     """`stride` is about how far along the surface a pull spreads in one step."""
 
-    def __init__(self, net: Net, stride: float) -> None:
-        self.net, count = net, len(net.vertices)
-        starts, ends = (net.graph + net.graph.T).nonzero()
-        edges, areas = net.vertices[starts] - net.vertices[ends], vertex_areas(*net[:2])
+    def __init__(self, mesh: MeshGraph, stride: float) -> None:
+        self.mesh, count = mesh, len(mesh.vertices)
+        starts, ends = (mesh.graph + mesh.graph.T).nonzero()
+        edges, areas = mesh.vertices[starts] - mesh.vertices[ends], vertex_areas(*mesh[:2])
         self.areas = areas + 0.01 * areas.mean()
         # An edge of an equilateral mesh weighs 1. Long thin faces would otherwise be rigid.
         shares, squares = self.areas / np.bincount(starts), dot(edges, edges)
@@ -55,7 +55,7 @@ class Elastic:
         self._covariances = sparse.vstack([*map(laplacian, edges.T)], "csr", np.float32)
         self._divergence = self._covariances.T.tocsr() / 2
         self._sizes = np.bincount(starts, weights * squares, count).astype(np.float32)
-        self._averaging = neighbour_means(net.graph)
+        self._averaging = neighbour_means(mesh.graph)
         self._penalty = (self.areas / stride**2).astype(np.float32)
         system = laplacian(np.ones(len(starts))) + sparse.diags_array(self._penalty)
         self._solver = factorised(system)
@@ -80,14 +80,14 @@ class Elastic:
         return (rotations * (1 + freedom * (scales - 1))).transpose(2, 0, 1)
 
     def relax(
-        self, positions: np.ndarray, frames: np.ndarray, pulls: Pulls, steps: int
+        self, positions: np.ndarray, frames: np.ndarray, data_term: DataTerm, steps: int
     ) -> np.ndarray:
-        """Steps towards the best positions for these frames and pulls."""
+        """Steps towards the best positions for these frames and this data term."""
         shaping = (self._divergence @ frames.swapaxes(0, 1).reshape(-1, 3)).T
-        stiffness = pulls.stiffness + np.eye(3)[..., None] * self._penalty
+        stiffness = data_term.stiffness + np.eye(3)[..., None] * self._penalty
         adjugate = cofactors(stiffness)
         inverse = (adjugate / np.einsum("an,an->n", adjugate[0], stiffness[0])).astype(np.float32)
-        free, force = positions.T.astype(np.float32), pulls.force.astype(np.float32)
+        free, force = positions.T.astype(np.float32), data_term.force.astype(np.float32)
         for _ in range(steps):
             pulled = np.einsum("abn,bn->an", inverse, force + self._penalty * (free + self._dual))
             self._dual += free - pulled

@@ -1,4 +1,4 @@
-"""What the places of a shape's samples say about the shape as a whole."""
+"""What the embeddings of a shape's samples say about the shape as a whole."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -7,37 +7,37 @@ from gauss_jax.geometry.rigid import fit_similarity
 from gauss_jax.matching.embedding import POSITION_SHARE
 
 TRUSTED = 0.3
-COVER_REACH = 0.11  # An anchor is covered by a sample whose place is this near.
-STRETCH_RANKS = [12, 24]  # Neighbours that are near, but far beside the error of a place.
+COVER_REACH = 0.11  # An anchor is covered by a sample whose embedding is this near.
+STRETCH_RANKS = [12, 24]  # Neighbours that are near, but far beside the error of an embedding.
 TWINS, APART, APART_BESIDE_USUAL = 6, 0.15, 3
 DOUBLED = 0.03, 0.11  # The share at which confidence starts to fall, and that at which it is 0.
 SNAP = np.cos(np.radians(25))
 
 
-def coverage(places: np.ndarray, trust: np.ndarray, anchors: np.ndarray) -> float:
+def coverage(embedding: np.ndarray, trust: np.ndarray, anchors: np.ndarray) -> float:
     """The share of the template that the shape shows."""
-    return float(np.mean(KDTree(places[trust > TRUSTED]).query(anchors)[0] < COVER_REACH))
+    return float(np.mean(KDTree(embedding[trust > TRUSTED]).query(anchors)[0] < COVER_REACH))
 
 
-def stretch(points: np.ndarray, places: np.ndarray, trust: np.ndarray) -> tuple[float, float]:
+def stretch(points: np.ndarray, embedding: np.ndarray, trust: np.ndarray) -> tuple[float, float]:
     """How much larger the template is than the shape, and how far that varies, as a logarithm."""
     rows = np.flatnonzero(trust >= min(TRUSTED, np.median(trust)))
     ranks = np.minimum(np.maximum(np.multiply(STRETCH_RANKS, len(points)) // 512, 2), len(rows))
-    others = rows[KDTree(places[rows]).query(places[rows], ranks)[1]]
+    others = rows[KDTree(embedding[rows]).query(embedding[rows], ranks)[1]]
     own, theirs = (
         np.linalg.norm(array[rows, None] - array[others], axis=-1) + 1e-9
-        for array in (points, places[:, :3] / POSITION_SHARE)
+        for array in (points, embedding[:, :3] / POSITION_SHARE)
     )
     low, middle, high = np.quantile(np.log(theirs / own), (0.16, 0.5, 0.84))
     return float(np.exp(middle)), float(high - low) / 2
 
 
-def singleness(points: np.ndarray, places: np.ndarray, trust: np.ndarray) -> float:
-    """From 0 to 1. It falls if parts that lie apart have the same places, as extra limbs do."""
-    points, places = points[trust > TRUSTED], places[trust > TRUSTED]
+def singleness(points: np.ndarray, embedding: np.ndarray, trust: np.ndarray) -> float:
+    """From 0 to 1. It falls if parts that lie apart have the same embeddings, as extra limbs do."""
+    points, embedding = points[trust > TRUSTED], embedding[trust > TRUSTED]
     if len(points) <= TWINS:
         return 0.0
-    twins = KDTree(places).query(places, TWINS + 1)[1][:, 1:]
+    twins = KDTree(embedding).query(embedding, TWINS + 1)[1][:, 1:]
     gaps = np.linalg.norm(points[twins] - points[:, None], axis=-1)
     doubled = np.mean(gaps > max(APART, APART_BESIDE_USUAL * np.median(gaps)))
     return float(np.interp(doubled, DOUBLED, (1, 0)))
@@ -52,10 +52,10 @@ def scores(recognised: float, covered: float, unevenness: float, as_part: bool) 
 
 
 def upright(
-    points: np.ndarray, places: np.ndarray, trust: np.ndarray, anchors: np.ndarray
+    points: np.ndarray, embedding: np.ndarray, trust: np.ndarray, anchors: np.ndarray
 ) -> np.ndarray:
     """The rotation into the template's frame, seen from its wider side."""
-    rotation = fit_similarity(points, places[:, :3], trust).rotation
+    rotation = fit_similarity(points, embedding[:, :3], trust).rotation
     if (np.abs(rotation).max(0) > SNAP).all():  # The file's own axes are surer than a pose is.
         rotation = np.rint(rotation)
     is_deep = anchors[:, 2].std() > anchors[:, 0].std()

@@ -11,7 +11,7 @@ from gauss_jax.geometry.calculus import Calculus
 from gauss_jax.geometry.coarsening import connected
 from gauss_jax.geometry.points import nearest, unit
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.pipeline.encoding import Verdict, build_encoding
+from gauss_jax.matching.pipeline.encoding import ShapeQuality, build_encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.samples import draw_samples
 from tests.scans import A
@@ -38,20 +38,20 @@ def test_height_on_a_sphere_has_its_known_gradient_and_decay():
 
 
 def bumpy(seed, stretch, misplaced):
-    """A ball with bumps, whose places are off by about `misplaced`; and its true directions."""
+    """A ball with bumps, whose embeddings are off by about `misplaced`; and its true directions."""
     directions = unit(BALL.vertices @ trimesh.transformations.euler_matrix(stretch, 0, 0)[:3, :3])
     peaks = unit(np.random.default_rng(seed).normal(size=(60, 3)))
     radii = 0.5 + 0.03 * np.exp(60 * (directions @ peaks.T - 1)).sum(1, keepdims=True)
     shape = Shape(radii * directions * (1, 1, stretch), BALL.faces)
     samples = draw_samples(shape, 1000, "ball")[0]
     own = unit(samples.original(samples.points) / (1, 1, stretch))
-    places = 0.5 * unit(own + 2 * misplaced * np.sin(2 * own[:, [1, 2, 0]]))
-    ones, verdict = np.ones(len(own)), Verdict(1, "", np.eye(3), follows_relief=True)
-    return build_encoding(samples, places, 0.03 * ones, ones, verdict), directions
+    embedding = 0.5 * unit(own + 2 * misplaced * np.sin(2 * own[:, [1, 2, 0]]))
+    ones, quality = np.ones(len(own)), ShapeQuality(1, "", np.eye(3), uses_flow=True)
+    return build_encoding(samples, embedding, 0.03 * ones, ones, quality), directions
 
 
 def plain(encoding):
-    return replace(encoding, verdict=encoding.verdict._replace(follows_relief=False))
+    return replace(encoding, quality=encoding.quality._replace(uses_flow=False))
 
 
 @pytest.fixture(scope="module")
@@ -77,4 +77,4 @@ def test_unrelated_relief_changes_nothing(first):
 
 
 def test_a_model_of_true_correspondences_ignores_relief():
-    assert not gauss_jax.load("human").encode(A).verdict.follows_relief
+    assert not gauss_jax.load("human").encode(A).quality.uses_flow

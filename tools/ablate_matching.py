@@ -1,0 +1,130 @@
+"""What each stage of matching and registration gains: errors with that stage alone switched off.
+
+    python -m tools.ablate_matching                 # the shipped model, on generated bodies
+    python -m tools.ablate_matching RUN FOLDER      # a run, on shapes with ground truth
+
+The bodies come from a random stream of their own, and are scanned by other code than training's.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gauss_jax
+from gauss_jax.bodies.body import load_body
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.matching.data.collection import generated_members
+from gauss_jax.matching.evaluation.fits import surface_errors
+from gauss_jax.matching.evaluation.protocol import Benchmark, in_disguise, scored_shapes
+from gauss_jax.matching.evaluation.report import first_error
+from gauss_jax.matching.evaluation.scoring import GeodesicError
+from gauss_jax.matching.stages import Stages
+from gauss_jax.matching.template import network as template_network
+from gauss_jax.training.runs import open_run
+from gauss_jax.viz.report import table
+from tests.scans import cloud_of, visible
+
+PAIRS, FITS, SCORED = 24, 8, 300
+NAMES = [field.name for field in fields(Stages)]
+MATCHING, REGISTRATION = NAMES[: NAMES.index("posing")], NAMES[NAMES.index("posing") :]
+
+
+class Case(NamedTuple):
+    a: Shape
+    b: Shape
+    scored: np.ndarray  # Rows of a,
+    true: np.ndarray  # and their vertices on the whole B.
+    b_rows: np.ndarray  # The vertex of the whole B for each row of b.
+    is_shown: np.ndarray  # Whether a has each vertex.
+    metric: GeodesicError
+
+
+def cases(kind: str) -> Iterator[Case]:
+    count, rng = PAIRS // (4 if kind == "copies" else 1), np.random.default_rng(0)
+    bodies = [m.shape for m in generated_members("ablation", 2 * count, kind == "same vertices")]
+    for a, whole in zip(bodies[::2], bodies[1::2], strict=True):
+        rows = every = np.arange(len(a.vertices))
+        b, whole = (a, a) if kind == "copies" else (whole, whole)
+        if kind == "same vertices":
+            a, b = Shape(a.vertices), Shape(b.vertices)
+        elif kind == "views":
+            rows = every[visible(a, rng.normal(size=3) * (1, 0.3, 1))]
+            a = Shape(a.vertices[rows])
+        elif kind == "noisy scans":
+            rows = rng.permutation(every)[:2500]
+            floor = rng.uniform(-1, 1, (2000, 3)) * (1, 0.002, 1) + (0, a.vertices[:, 1].min(), 0)
+            body = a.vertices[rows] + rng.normal(0, 0.005, (len(rows), 3))
+            a = Shape(np.vstack([body, floor, rng.normal(0, 2, (30, 3))]))
+        (a, a_rows), (b, b_rows) = in_disguise(a, rng), in_disguise(b, rng)
+        scored = np.flatnonzero(a_rows < len(rows))[:SCORED]
+        is_shown = np.isin(every, rows) | (kind != "views")
+        yield Case(a, b, scored, rows[a_rows[scored]], b_rows, is_shown, GeodesicError(whole))
+
+
+def match_errors(network: Any, sets: dict[str, list[Case]]) -> dict[str, float]:
+    row = {}
+    for kind, own in sets.items():
+        errors, right = [], []
+        for case in own:
+            match = network.match(case.a, case.b)
+            errors.append(case.metric.errors(case.b_rows[match.a_to_b[case.scored]], case.true))
+            right.append(np.mean(match.has_match_b == case.is_shown[case.b_rows]))
+        row[kind] = float(np.mean(errors))
+        if kind == "views":
+            row["has_match right"] = float(np.mean(right))
+    return row
+
+
+def fit_errors(network: Any) -> dict[str, float]:
+    """In millimetres. Jitter is the move from one scan of a body to the next of the same."""
+    template, rows = Shape(load_body().template.astype(float), load_body().faces), []
+    for member in generated_members("ablation", FITS, coarse=False):
+        body = member.shape
+        fit = gauss_jax.register(template, cloud_of(body, 20_000), network)
+        again = gauss_jax.register(template, cloud_of(body, 20_000, 1), network, previous=fit)
+        moves = (np.linalg.norm(fit.vertices - v, axis=1) for v in (body.vertices, again.vertices))
+        surface = surface_errors(Shape(fit.vertices, fit.faces), body)["surface distance"]
+        rows.append([*map(np.mean, moves), surface])
+    names = "vertex error", "jitter", "surface distance"
+    return dict(zip(names, 1000 * np.mean(rows, 0), strict=True))
+
+
+def ablation(network: Any, names: list[str], score: Callable[[Any], dict[str, float]]) -> str:
+    whole, rows = network.stages, [{"without": "nothing", **score(network)}]
+    for name in names:
+        network.stages = replace(whole, **{name: replace(getattr(whole, name), enabled=False)})
+        rows.append({"without": name, **score(network)})
+    network.stages = whole
+    return table(rows)
+
+
+def remember_forward_passes() -> None:
+    """Most variants give the network the same inputs."""
+    forward, known = template_network._forward, {}
+
+    def remembered(model: Any, variables: Any, points: np.ndarray, flip: int) -> Any:
+        if (key := (id(variables), points.tobytes(), flip)) not in known:
+            known[key] = np.asarray(forward(model, variables, points, flip))
+        return known[key]
+
+    template_network._forward = remembered
+
+
+def main(model: str = "human", data: str | None = None) -> None:
+    remember_forward_passes()
+    network = gauss_jax.load(model)
+    if data:
+        benchmark = Benchmark(scored_shapes(open_run(model), data), None)
+        print(ablation(network, MATCHING, lambda n: {"error": first_error(n, benchmark)}))
+        return
+    kinds = "meshes", "same vertices", "noisy scans", "copies", "views"
+    sets = {kind: [*cases(kind)] for kind in kinds}
+    print(ablation(network, MATCHING, lambda n: match_errors(n, sets)), end="\n\n", flush=True)
+    print(ablation(network, REGISTRATION, fit_errors))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
