@@ -33,11 +33,12 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
 
     from benchmarks import torch_stpc
     from gauss_jax import runtime, tasks
+    from gauss_jax.io.asprs import Kind
     from gauss_jax.prefetch import prefetched
     from gauss_jax.segmentation.airborne.model import cell_context
+    from gauss_jax.segmentation.architecture import architecture
     from gauss_jax.segmentation.model import build_network
     from gauss_jax.segmentation.paper.model import end_to_end
-    from gauss_jax.segmentation.tiling.pillars import KINDS
 
     runtime.keep_freed_memory()  # Both sides get the same allocator settings.
     runtime.cache_compilations()
@@ -60,21 +61,23 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
         is_real = np.ones(len(batch["classes"]), bool)
         starts = config.data.terrain_points * np.arange(len(is_real))[:, None]
         coarse = np.concatenate(pillars["features"]), end_to_end(pillars["levels"], is_real)
-        links = (pillars["of_cells"] + starts).ravel(), np.concatenate(pillars["from_foot"])
-        kinds = np.minimum(pillars["classes"].ravel(), len(KINDS) - 1)  # Any will do for timing.
+        links = (pillars["of_cells"] + starts).ravel(), np.concatenate(pillars["from_lowest"])
+        kinds = np.minimum(pillars["classes"].ravel(), len(Kind) - 1)  # Any will do for timing.
         return (features, levels, details, *coarse, *links), [classes, kinds]
 
     def run(arrays: Any) -> list[Any]:
         return torch_stpc.forward(params, config, *jax.tree.map(torch.as_tensor, arrays))
 
-    model = build_network(config, len(variables["constants"]["codes"]))
+    model = build_network(
+        config, architecture(config).segmenter.network_type, len(variables["constants"]["codes"])
+    )
 
     @jax.jit
     def ours(features: Any, levels: Any, details: Any, *coarse: Any) -> Any:
         def training(method: str, *arguments: Any) -> Any:
             return model.apply(variables, *arguments, method=method, mutable=True)[0]
 
-        context = cell_context(training("survey", *coarse[:2], True), *coarse[2:])
+        context = cell_context(training("predict_coarse", *coarse[:2], True), *coarse[2:])
         embedding = training("embed", features, levels, True, context)
         return model.apply(variables, embedding, details, method="classify")
 

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.inputs import write_tile
 from benchmarks.timing import command, processor, seconds
 from gauss_jax import cli, segment
-from gauss_jax.segmentation import asprs
+from gauss_jax.io import asprs
 from gauss_jax.segmentation.api import Keeping
 from gauss_jax.segmentation.command import plan_jobs
 from gauss_jax.segmentation.folders import plan

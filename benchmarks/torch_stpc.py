@@ -27,12 +27,12 @@ def forward(
     """Training-mode logits of one flat cloud without padding, and those of its pillars if any."""
     context, logits = None, []
     if coarse:
-        pillar_features, feet, of_cells, from_foot = coarse
-        taller = [level._replace(points=level.points * torch.tensor([1, 1, 2])) for level in feet]
+        pillar_features, lowest, of_cells, from_lowest = coarse
+        taller = [level._replace(points=level.points * torch.tensor([1, 1, 2])) for level in lowest]
         own = params["terrain"]
         embedding = _embed(own, config.model, 4 * config.data.grid, pillar_features, taller, None)
         logits.append(_linear(own["output"], embedding))
-        context = _context(embedding, logits[0], feet[0], of_cells, from_foot)
+        context = _context(embedding, logits[0], lowest[0], of_cells, from_lowest)
     features = _embed(params, config.model, config.data.grid, features, levels, context)
     if config.model.point_head:
         features = _activate(_linear(params["point_layers_0"], torch.cat([features, details], -1)))
@@ -41,18 +41,20 @@ def forward(
 
 
 def _context(
-    embedding: Tensor, logits: Tensor, feet: Any, of_cells: Tensor, from_foot: Tensor
+    embedding: Tensor, logits: Tensor, lowest: Any, of_cells: Tensor, from_lowest: Tensor
 ) -> Tensor:
     with torch.no_grad():
-        offsets = (_gather(feet.points, feet.neighbours) - feet.points[:, None]).clip(-100, 100)
-        is_terrain = logits.softmax(-1)[:, :2].sum(-1)[feet.neighbours]
+        offsets = (_gather(lowest.points, lowest.neighbours) - lowest.points[:, None]).clip(
+            -100, 100
+        )
+        is_terrain = logits.softmax(-1)[:, :2].sum(-1)[lowest.neighbours]
         weights = is_terrain**3 / (1 + offsets[..., :2].square().sum(-1) / 2) ** 2 + 1e-9
         support = weights.sum(1, keepdim=True)
         mean = ((weights / support)[..., None] * offsets).sum(1)
         centred = offsets - mean[:, None]
         moments = ((weights / support)[..., None] * centred).transpose(1, 2) @ centred
         slopes = torch.linalg.solve(moments[:, :2, :2] + 0.05 * torch.eye(2), moments[:, :2, 2])
-        rest = from_foot - mean[of_cells]
+        rest = from_lowest - mean[of_cells]
         height = (rest[:, 2:] - (rest[:, :2] * slopes[of_cells]).sum(1, keepdim=True)).clip(
             -500, 500
         )
@@ -60,7 +62,7 @@ def _context(
         near = 2 * sure * (height / torch.tensor([0.15, 0.5, 2.0])).tanh()
         own = [
             sure,
-            (from_foot[:, 2:].clip(-500, 500) / 0.2).asinh() / 2,
+            (from_lowest[:, 2:].clip(-500, 500) / 0.2).asinh() / 2,
             near,
             sure * height.asinh(),
         ]

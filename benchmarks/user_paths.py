@@ -125,11 +125,11 @@ def huge(folder: Path) -> Iterator[Row]:
 
 def subsampling_seconds(tile: str) -> float:
     from gauss_jax import tasks
-    from gauss_jax.segmentation.batches.cache import cached_pieces
+    from gauss_jax.segmentation.batches.cache import cached_regions
     from gauss_jax.segmentation.data.catalogue import open_data
 
     settings = tasks.load_config("stpc_custom").data
-    return seconds(lambda: cached_pieces(open_data(settings, tile).training, settings), 1, 0)
+    return seconds(lambda: cached_regions(open_data(settings, tile).training, settings), 1, 0)
 
 
 def data(folder: Path) -> Iterator[Row]:

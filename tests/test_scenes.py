@@ -6,14 +6,15 @@ import pytest
 from scipy.spatial import KDTree
 
 from gauss_jax import GaussJaxError, tasks
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import Points
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.airborne.model import terrain_planes
 from gauss_jax.segmentation.data.sources import Cloud
 from gauss_jax.segmentation.scenes.remix import remixed_clouds
 from gauss_jax.segmentation.tiling.grid import subsample
-from gauss_jax.segmentation.tiling.pillars import FEATURES, build_pillars, pillar_pyramid
+from gauss_jax.segmentation.tiling.pillars import SHAPE_FEATURES, build_pillars, pillar_pyramid
 from gauss_jax.segmentation.tiling.regions import split_regions
+from gauss_jax.segmentation.tiling.settings import Tiling
 from tests.helpers import tiny_config
 
 
@@ -38,7 +39,9 @@ def scenes(clouds):
 def test_scenes_are_reproducible_and_hold_what_the_tile_lacks(clouds, scenes):
     np.testing.assert_array_equal(next(clouds[0].read()).xyz, scenes[0].xyz)
     assert len({len(scene.xyz) for scene in scenes}) == len(scenes)
-    assert {code for scene in scenes for code in np.unique(scene.labels)} == set(asprs.NAMES)
+    assert {code for scene in scenes for code in np.unique(scene.labels)} == {*asprs.NAMES} - {
+        asprs.RAIL
+    }
 
 
 def test_each_class_lies_where_it_should_against_the_ground(scenes):
@@ -74,21 +77,21 @@ def test_remixing_needs_asprs_codes_and_ground():
         next(remixed_clouds([Cloud("tile", (), lambda: iter([tile]))], data)[0].read())
 
 
-def test_a_pillars_foot_is_its_lowest_cell():
+def test_a_pillar_stands_at_its_lowest_voxel():
     xyz, data = np.random.default_rng(0).uniform(0, 12, (3000, 3)), tiny_config("aerial").data
-    with split_regions([Points(xyz)], data, "") as split:
-        grid = subsample(split.parts[0].chunks, data)
+    with split_regions([Points(xyz)], Tiling.of(data), "") as split:
+        grid = subsample(split.parts[0], Tiling.of(data))
     pillars, squares = build_pillars(grid, 1.6), grid.points[:, :2] // 1.6
-    assert pillars.features.shape == (64, FEATURES)
-    for cell, foot in enumerate(pillars.feet[pillars.of_cells]):
+    assert pillars.features.shape == (64, 6 + SHAPE_FEATURES)
+    for cell, foot in enumerate(pillars.lowest[pillars.of_cells]):
         assert grid.points[foot, 2] == grid.points[(squares == squares[cell]).all(1), 2].min()
     assert np.bincount(pillars.ranks).tolist() == [48, 12, 3, 0, 0, 1]
 
 
 def test_terrain_planes_pass_under_what_is_not_terrain():
-    feet = (1.6 * np.indices((9, 9, 1)).reshape(3, -1).T).astype("f4")
+    lowest = (1.6 * np.indices((9, 9, 1)).reshape(3, -1).T).astype("f4")
     is_shrub = np.arange(81) == 40
-    feet[:, 2] = feet[:, :2] @ (0.5, -0.2) + 2 * is_shrub
-    level = pillar_pyramid(feet, 81, tiny_config("aerial").model)[0]
+    lowest[:, 2] = lowest[:, :2] @ (0.5, -0.2) + 2 * is_shrub
+    level = pillar_pyramid(lowest, 81, tiny_config("aerial").model)[0]
     plane, _ = jax.jit(terrain_planes)(level, 1.0 - is_shrub)
     np.testing.assert_allclose(plane[40], (0.5, -0.2, -2), atol=0.03)

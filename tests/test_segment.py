@@ -11,9 +11,9 @@ import gauss_jax
 from gauss_jax import GaussJaxError
 from gauss_jax.errors import writing
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.io import asprs
 from gauss_jax.io.las.writing import write_las
 from gauss_jax.io.ply import write_ply
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.data.scenes import generate_scene
 from tests.helpers import ROOT, command, refusal, tiny, tiny_config
 

@@ -15,16 +15,18 @@ import gauss_jax
 from gauss_jax import GaussJaxError, tasks
 from gauss_jax.io import cloud as cloud_chunks
 from gauss_jax.io.cloud import Points, in_chunks
-from gauss_jax.segmentation.batches.cache import cached_pieces
-from gauss_jax.segmentation.batches.crops import Crops, visit_spots
-from gauss_jax.segmentation.classes import Targets, class_sets, interpreted
+from gauss_jax.segmentation.batches.cache import cached_regions
+from gauss_jax.segmentation.batches.crops import Crops, least_visited_centres
+from gauss_jax.segmentation.classes import class_sets, interpreted
 from gauss_jax.segmentation.data.catalogue import open_data
+from gauss_jax.segmentation.data.scheme import ClassScheme
 from gauss_jax.segmentation.evaluation.ground import terrain_error
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.segmentation.loss import crop_losses, label_weights
 from gauss_jax.segmentation.tiling import covariance, regions
 from gauss_jax.segmentation.tiling.grid import cell_features, subsample
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid
+from gauss_jax.segmentation.tiling.settings import Tiling
 from gauss_jax.segmentation.tiling.windows import cover
 from tests.helpers import command, tiny, tiny_config
 
@@ -37,9 +39,9 @@ def test_streamed_regions_give_each_cells_centroid_once(monkeypatch):
     data = tiny_config("stpc", "data.region_cells=16", "data.heights=False").data
     xyz = np.random.default_rng(0).uniform(0, (40, 20, 3), (5000, 3)).round(3)
     xyz[0] = 0
-    with regions.split_regions(in_chunks(Points(xyz + 6e6)), data, "cloud") as split:
+    with regions.split_regions(in_chunks(Points(xyz + 6e6)), Tiling.of(data), "cloud") as split:
         records = np.concatenate([chunk for region in split.parts for chunk in region.chunks()])
-        grids = [subsample(region.chunks, data) for region in split.parts]
+        grids = [subsample(region, Tiling.of(data)) for region in split.parts]
     assert len(grids) == 6
     assert len(records) > 5000
     assert sorted(records["index"][records["is_core"]]) == list(range(5000))
@@ -54,10 +56,10 @@ def test_heights_see_a_roof_and_not_the_slope_under_it():
     is_roof = (np.abs(xy - 50) < 5).all(1)
     data = tiny_config("stpc").data
     with regions.split_regions(
-        [Points(np.column_stack([xy, 0.3 * xy[:, 0] + 12 * is_roof]))], data, ""
+        [Points(np.column_stack([xy, 0.3 * xy[:, 0] + 12 * is_roof]))], Tiling.of(data), ""
     ) as split:
-        grid = subsample(split.parts[0].chunks, data)
-    metres = np.expm1(2 * cell_features(grid, data)[:, -3]) / 4
+        grid = subsample(split.parts[0], Tiling.of(data))
+    metres = np.expm1(2 * cell_features(grid, Tiling.of(data))[:, -3]) / 4
     from_centre = np.abs(grid.points[:, :2] - 50).max(1)
     assert metres[from_centre < 4].min() > 8
     assert metres[(from_centre > 6) & (from_centre < 38)].max() < 0.7
@@ -90,13 +92,13 @@ def test_windows_cover_each_wanted_point_once(rng, count, duplicates):
 
 def test_crops_are_the_nearest_points_and_visits_spread():
     config = tiny_config("stpc")
-    pieces = cached_pieces(open_data(config.data, None).training, config.data)
-    spots = visit_spots(pieces, 48, config.data, np.random.default_rng(0))
-    assert {index for index, _ in spots} == set(range(len(pieces)))
-    crop = Crops(config, pieces, np.arange(7)).crop(
-        spots[0], np.random.default_rng(0), augment=False
+    regions = cached_regions(open_data(config.data, None).training, config.data)
+    chosen = least_visited_centres(regions, 48, config.data, np.random.default_rng(0))
+    assert {index for index, _ in chosen} == set(range(len(regions)))
+    crop = Crops(config, regions, np.arange(7)).crop(
+        chosen[0], np.random.default_rng(0), augment=False
     )
-    everything = np.load(pieces[spots[0][0]].path)["point"] - spots[0][1]
+    everything = np.load(regions[chosen[0][0]].path)["point"] - chosen[0][1]
     found, expected = (
         np.sort(np.linalg.norm(p[:, :2], axis=1)) for p in (crop["levels"][0].points, everything)
     )
@@ -208,7 +210,7 @@ def test_codes_mean_what_the_rules_say_and_a_files_own_rule_wins():
 def test_the_loss_is_of_the_summed_probability_over_labelled_points(rng):
     data = tiny_config("stpc").data
     data.meanings = ("1=5+9",)
-    allowed = Targets.of(np.array([2, 5, 9]), data).allowed
+    allowed = ClassScheme.of(data, [2, 5, 9]).allowed
     logits, weights = rng.normal(0, 3, (2, 4, 3)), label_weights(allowed, np.ones(3) / 3, 1.0)
     chances = softmax(logits[0], axis=1)
     found = crop_losses(logits, np.array([[0, 3, -1, -1], [-1] * 4]), allowed, weights)
@@ -233,10 +235,10 @@ def test_covariance_features_are_those_of_the_raw_points_in_the_nearest_cells(rn
     data = tiny_config("stpc", "data.heights=False", "data.covariance_scales=(1, 4)").data
     xyz = rng.uniform(0, (5, 4, 1.6), (900, 3)).round(3)
     xyz[0] = 0
-    with regions.split_regions([Points(xyz + 6e6)], data, "") as split:
-        grid = subsample(split.parts[0].chunks, data)
+    with regions.split_regions([Points(xyz + 6e6)], Tiling.of(data), "") as split:
+        grid = subsample(split.parts[0], Tiling.of(data))
     cells, features = np.unique(np.floor(xyz), axis=0, return_inverse=True)[1], grid.covariance
-    np.testing.assert_array_equal(cell_features(grid, data)[:, 3:], features)
+    np.testing.assert_array_equal(cell_features(grid, Tiling.of(data))[:, 3:], features)
     for cell, nearest in enumerate(np.argsort(cdist(grid.points, grid.points))[:, :4]):
         points = xyz[np.isin(cells, nearest)]
         _, spreads, axes = np.linalg.svd((points - points.mean(0)) / len(points) ** 0.5)
@@ -247,10 +249,14 @@ def test_covariance_features_are_those_of_the_raw_points_in_the_nearest_cells(rn
 
 def test_remission_keeps_its_level_and_must_lie_below_one():
     data, xyz = tiny_config("stpc", "data.attributes=remission").data, np.eye(3)
-    with regions.split_regions([Points(xyz, intensity=np.array([0, 0.2, 1]))], data, "") as split:
+    with regions.split_regions(
+        [Points(xyz, intensity=np.array([0, 0.2, 1]))], Tiling.of(data), ""
+    ) as split:
         assert next(split.parts[0].chunks())["attributes"][:, 0].tolist() == [0, 51, 255]
     with (
         pytest.raises(GaussJaxError, match="above 1"),
-        regions.split_regions([Points(xyz, intensity=np.array([0, 51, 255]))], data, "scan"),
+        regions.split_regions(
+            [Points(xyz, intensity=np.array([0, 51, 255]))], Tiling.of(data), "scan"
+        ),
     ):
         pass

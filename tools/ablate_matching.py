@@ -7,8 +7,8 @@ The bodies come from a random stream of their own, and are scanned by other code
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
+from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,8 @@ from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.matching.stages import Stages
 from gauss_jax.matching.template import network as template_network
 from gauss_jax.training.runs import open_run
-from gauss_jax.viz.report import table
 from tests.scans import cloud_of, visible
+from tools.ablation import ablation, remembered
 
 PAIRS, FITS, SCORED = 24, 8, 300
 NAMES = [field.name for field in fields(Stages)]
@@ -92,29 +92,8 @@ def fit_errors(network: Any) -> dict[str, float]:
     return dict(zip(names, 1000 * np.mean(rows, 0), strict=True))
 
 
-def ablation(network: Any, names: list[str], score: Callable[[Any], dict[str, float]]) -> str:
-    whole, rows = network.stages, [{"without": "nothing", **score(network)}]
-    for name in names:
-        network.stages = replace(whole, **{name: replace(getattr(whole, name), enabled=False)})
-        rows.append({"without": name, **score(network)})
-    network.stages = whole
-    return table(rows)
-
-
-def remember_forward_passes() -> None:
-    """Most variants give the network the same inputs."""
-    forward, known = template_network._forward, {}
-
-    def remembered(model: Any, variables: Any, points: np.ndarray, flip: int) -> Any:
-        if (key := (id(variables), points.tobytes(), flip)) not in known:
-            known[key] = np.asarray(forward(model, variables, points, flip))
-        return known[key]
-
-    template_network._forward = remembered
-
-
 def main(model: str = "human", data: str | None = None) -> None:
-    remember_forward_passes()
+    template_network._forward = remembered(template_network._forward)
     network = gauss_jax.load(model)
     if data:
         benchmark = Benchmark(scored_shapes(open_run(model), data), None)

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import gauss_jax
-from gauss_jax.segmentation import asprs
+from gauss_jax.io import asprs
 from gauss_jax.segmentation.classes import class_numbers
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, headline_figures
 from gauss_jax.viz.report import table

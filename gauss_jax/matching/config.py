@@ -53,8 +53,13 @@ def fast_config() -> ConfigDict:
     config.model.sigmas = (0.1, 0.2, 0.4, 1.0)
     config.loss.module = "gauss_jax.matching.paper.guided_loss:GuidedLoss"
     config.data.update(vary_sampling=True, subsample=(64, 64, 96, 96, 96, 128, 160, 256))
-    config.data.update(rotate=False, headings=(0.5,), shapes_per_epoch=25_600, validation_pairs=20)
-    config.train.update(steps=6400, batch_size=32, planes=8, device_per_core=True)
+    config.data.update(
+        rotate=False,
+        headings=(0.0, 0.0, 0.0, 0.6, 0.6, 0.6, 0.5, 0.5),
+        shapes_per_epoch=25_600,
+        validation_pairs=20,
+    )
+    config.train.update(steps=7200, batch_size=32, planes=8, device_per_core=True)
     config.train.update(log_every=50, checkpoint_every=250)
     config.optimizer.update(name="quick_muon", learning_rate=6e-3, weight_decay=0.02)
     config.optimizer.update(schedule="linear", warmup_steps=50)

@@ -6,7 +6,7 @@ adult. `docs/model-human.md` gives what each stage gains.
 
 from dataclasses import dataclass
 
-from gauss_jax.training.config import Stage
+from gauss_jax.stages import Stage
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.geometry.shape import checked_points
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes, in_chunks
 from gauss_jax.io.points import read_points
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import vendor_noise
 from gauss_jax.segmentation.segmenter import Labelling, Segmenter, load_model
 from gauss_jax.training.runs import as_model

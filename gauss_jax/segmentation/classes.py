@@ -13,8 +13,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import UNLABELLED
-from gauss_jax.segmentation import asprs
 
 FIRST_SET = 1 << 30  # Beyond any class code.
 
@@ -81,16 +81,3 @@ def class_numbers(labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
     order = np.argsort(codes)
     numbers = order[np.searchsorted(codes, labels, sorter=order).clip(max=len(codes) - 1)]
     return np.where(codes[numbers] == labels, numbers, UNLABELLED).astype(np.int32)
-
-
-class Targets(NamedTuple):
-    """The labels that a network is trained on: first its classes, then the sets."""
-
-    labels: np.ndarray
-    allowed: np.ndarray  # (labels + 1, classes). The last row, for UNLABELLED, allows nothing.
-
-    @classmethod
-    def of(cls, codes: np.ndarray, data: ConfigDict) -> Targets:
-        sets = class_sets(data)
-        rows = [np.isin(codes, members) for members in (*codes, *sets.values(), ())]
-        return cls(np.array([*codes, *sets]), np.array(rows))

@@ -1,7 +1,11 @@
 """Default settings for segmentation. `docs/configs.md` describes each key."""
 
+from dataclasses import asdict
+
 from ml_collections import ConfigDict, config_dict
 
+from gauss_jax.io import asprs
+from gauss_jax.segmentation.stages import Stages
 from gauss_jax.training.config import task_config
 
 
@@ -66,6 +70,7 @@ def stpc_config() -> ConfigDict:
         },
         train={"epochs": 100, "batch_size": 6, "checkpoint_every": 250},
         optimizer={"learning_rate": 0.01, "epoch_decay": 0.95, "dictionary_rate": 0.01},
+        stages=asdict(Stages()),
     )
 
 
@@ -117,7 +122,8 @@ def aerial_config() -> ConfigDict:
     """That network at two scales, for ASPRS codes."""
     config = airborne_config()
     config.data.update(classes=(1, 2, 3, 4, 5, 6, 7, 9, 14, 17, 18))
-    config.data.update(groups=((3, 4, 5), (2, 9), (7, 18)), vegetation_by_height=True)
+    config.data.update(groups=(asprs.VEGETATION, asprs.TERRAIN, asprs.NOISE))
+    config.data.vegetation_by_height = True
     config.data.update(crop_points=2560, terrain_points=3072, window_crops=12)
     config.data.update(remixes=150, thinning=(12.0, 4.0, 1.0), steps_per_epoch=500)
     config.data.update(balance=0.9, focus=0.4, stretch=0.15, slope=0.0)

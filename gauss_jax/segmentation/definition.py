@@ -5,8 +5,10 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from gauss_jax.segmentation.architecture import architecture
 from gauss_jax.segmentation.config import stpc_config
 from gauss_jax.segmentation.segmenter import Segmenter
+from gauss_jax.training.config import completed
 from gauss_jax.training.definition import Selection, Study, TaskDefinition
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Task
@@ -25,7 +27,8 @@ class Segmentation(TaskDefinition):
         return build_task(config)
 
     def load(self, run: Run) -> Segmenter:
-        return Segmenter(run.config, run.variables)
+        config = completed(run.config, stpc_config())
+        return architecture(config).segmenter(config, run.variables)
 
     def evaluate(self, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
         return evaluate(self.load(run), run, selection, scratch, out)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from gauss_jax.io import asprs
 from gauss_jax.layers.stpc import atom_correlation
-from gauss_jax.segmentation.tiling.pillars import KINDS
 from gauss_jax.training.loss import Loss
 from gauss_jax.training.source import Batch
 
@@ -43,7 +43,9 @@ class SegmentationLoss(Loss):
         each_alone = np.eye(len(self.codes), dtype=bool)
         terms = {"classes": entropy(prediction.logits, crop["classes"], each_alone)}
         if prediction.coarse_logits is not None:
-            in_kind = np.array([np.isin(self.codes, kind) for kind in KINDS]).T
+            in_kind = np.eye(len(asprs.Kind), dtype=bool)[
+                [asprs.CLASSES[c].kind for c in self.codes]
+            ]
             terms["coarse"] = entropy(prediction.coarse_logits, crop["pillars"]["classes"], in_kind)
         if prediction.atoms is not None:
             layers, count, _ = prediction.atoms.shape

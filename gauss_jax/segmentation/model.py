@@ -6,16 +6,16 @@ import flax.linen as nn
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.segmentation.airborne.model import AirborneNetwork
 from gauss_jax.segmentation.paper.model import SegmentationNetwork
 from gauss_jax.training.names import build_module
 
 
-def build_network(config: ConfigDict, classes: int, **options: Any) -> SegmentationNetwork:
-    """The built-in one, or the module that `model.module` names."""
-    kind = AirborneNetwork if config.data.terrain_points else SegmentationNetwork
+def build_network(
+    config: ConfigDict, kind: type[SegmentationNetwork], classes: int, **options: Any
+) -> SegmentationNetwork:
+    """One of this kind, or the module that `model.module` names."""
     given = {"classes": classes, "grid": config.data.grid, **options}
-    base = AirborneNetwork if config.data.terrain_points else nn.Module
+    base = nn.Module if kind is SegmentationNetwork else kind
     network: Any = build_module("model", config.model.to_dict(), kind, base, **given)
     if not (hasattr(network, "embed") and hasattr(network, "classify")):
         raise GaussJaxError(

@@ -1,7 +1,7 @@
 """Label every raw point of a cloud, region by region."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,31 +13,31 @@ from tqdm import tqdm
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import turn_about_z
 from gauss_jax.interrupts import stop_if_interrupted
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.prefetch import prefetched
-from gauss_jax.segmentation import asprs
-from gauss_jax.segmentation.airborne.cells import PlainCells, SurveyedCells
-from gauss_jax.segmentation.airborne.model import AirborneNetwork, Survey, cell_context
-from gauss_jax.segmentation.airborne.survey import Surveyed, Surveyor, label_far_strays
-from gauss_jax.segmentation.airborne.trusted import allowed_classes, kept_ground
-from gauss_jax.segmentation.airborne.vegetation import divide_vegetation
-from gauss_jax.segmentation.config import stpc_config
+from gauss_jax.segmentation.data.scheme import ClassScheme
+from gauss_jax.segmentation.known_ground import KeptGround
 from gauss_jax.segmentation.model import build_network
 from gauss_jax.segmentation.paper.model import SegmentationNetwork
-from gauss_jax.segmentation.tiling.grid import Grid, cell_features, shuffle_keys, subsample
+from gauss_jax.segmentation.stages import Stages
+from gauss_jax.segmentation.tiling.grid import Grid, cell_features, subsample
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid, centred, padded, point_details
-from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split_regions
+from gauss_jax.segmentation.tiling.regions import Region, split_regions
+from gauss_jax.segmentation.tiling.settings import FIXED_PER_METRE, Tiling
 from gauss_jax.segmentation.tiling.windows import CORE_SHARE, cover, window_size
-from gauss_jax.training.config import completed
+from gauss_jax.segmentation.vegetation import divide_vegetation
+from gauss_jax.stages import stored_stages
 from gauss_jax.training.definition import load_run
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Variables
 
 RAW_BLOCK = 16_384
 LIGHT_REGION = 5_000_000  # Points.
-SURVEYED_CORE_SHARE = 0.88  # The coarse network has seen further, so windows need less overlap.
 VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
 GOLDEN_ANGLE = 2.399963
+
+Context = Callable[[np.ndarray, int], Any]  # From cells and a padded size to further inputs.
 
 
 class Labelling(NamedTuple):
@@ -46,13 +46,10 @@ class Labelling(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _embed(
-    model: SegmentationNetwork, variables: Any, features: Any, levels: Any, coarse: Any
-) -> Any:
+def _embedded(model: Any, variables: Any, features: Any, levels: Any, context: Any) -> Any:
+    method, more = ("embed_in_context", context) if context else ("embed", (False,))
     with jax.default_matmul_precision("highest"):
-        context = [cell_context(*coarse)] if coarse else []
-        embedding = model.apply(variables, features, levels, False, *context, method="embed")
-        return jnp.asarray(embedding, jnp.float16)
+        return model.apply(variables, features, levels, *more, method=method).astype(jnp.float16)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -75,14 +72,6 @@ def _decide(
     return best, (probabilities * counted[best]).sum(-1)
 
 
-def _linked(codes: np.ndarray, groups: Iterable[tuple[int, ...]]) -> np.ndarray:
-    """1 for each pair of classes that share a group, and for each class with itself."""
-    matrix = np.eye(len(codes), dtype=np.float32)
-    for group in groups:
-        matrix[np.ix_(*[np.isin(codes, group)] * 2)] = 1
-    return matrix
-
-
 def default_votes(count: int) -> int:
     return int(np.clip(VOTED_POINTS // max(count, 1), 1, MOST_VOTES))
 
@@ -90,19 +79,22 @@ def default_votes(count: int) -> int:
 class Segmenter:
     """A trained segmentation model."""
 
+    network_type: type[SegmentationNetwork] = SegmentationNetwork
+    core_share = CORE_SHARE
+
     def __init__(self, config: ConfigDict, variables: Variables) -> None:
-        self.config = config = completed(config, stpc_config())
-        self.codes = np.asarray(variables["constants"]["codes"])
-        self.model = build_network(config, len(self.codes))
-        self.variables = jax.device_put(variables)
-        self._together = _linked(self.codes, config.data.groups)
-        self._counted = _linked(self.codes, [asprs.VEGETATION] * config.data.vegetation_by_height)
+        self.config, self.variables = config, jax.device_put(variables)
+        self.scheme = ClassScheme.of(config.data, variables["constants"]["codes"])
+        self.codes, self.tiling = self.scheme.codes, Tiling.of(config.data)
+        self.model = build_network(config, self.network_type, len(self.codes))
+        self.stages = stored_stages(Stages(), config.stages)
+        self._together = self.scheme.linked(config.data.groups)
+        self._counted = self.scheme.linked([asprs.VEGETATION] * config.data.vegetation_by_height)
 
     @property
     def own_codes(self) -> list[int]:
-        """Those that it may replace in a file. A vendor knows its water and wires better."""
-        is_aerial = isinstance(self.model, AirborneNetwork)
-        return [code for code in self.codes.tolist() if not is_aerial or code <= asprs.BUILDING]
+        """Those that it may replace in a file."""
+        return [*self.scheme.names]
 
     def label(
         self,
@@ -116,136 +108,105 @@ class Segmenter:
         reading = tqdm(
             chunks, "Reading", unit=" million points", delay=3, leave=False, disable=quiet
         )
-        with split_regions(reading, self.config.data, name) as regions:
-            count = regions.point_count
-            votes = votes or default_votes(count)
+        with split_regions(reading, self.tiling, name) as (regions, count):
+            turns = [turn_about_z(GOLDEN_ANGLE * k) for k in range(votes or default_votes(count))]
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
-            with tqdm(
-                None,
-                "Labelling",
-                count,
-                unit="point",
-                unit_scale=True,
-                delay=3,
-                leave=False,
-                disable=quiet,
-            ) as bar:
-                # Two at a time, so that one region's NumPy work overlaps the other's network.
-                is_light = all(part.point_count < LIGHT_REGION for part in regions.parts)
-                work = functools.partial(self._label_region, votes, keeps_ground, result)
-                for done in prefetched(work, regions.parts, 1 + is_light):
-                    bar.update(done)
-                if isinstance(self.model, AirborneNetwork):
-                    label_far_strays(regions.parts, *result)
+            work = functools.partial(self._label_region, turns, keeps_ground, result)
+            done = _side_by_side(work, regions)
+            list(
+                tqdm(done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet)
+            )
+            self._finish(regions, result)
         return result
 
     def _label_region(
-        self, votes: int, keeps_ground: bool, result: Labelling, region: Region
-    ) -> int:
-        data, done = self.config.data, 0
-        whole = subsample(region.chunks, data)
-        turns = [turn_about_z(GOLDEN_ANGLE * vote) for vote in range(votes)]
-        read = PlainCells(whole, votes, keeps_ground)
-        if isinstance(self.model, AirborneNetwork):
-            surveyor = Surveyor(self.model, self.variables, self.config)
-            read = SurveyedCells(whole, turns, keeps_ground, surveyor)
-        origin = region.origin + read.grid.corner / TICKS_PER_METRE
-        features = cell_features(read.grid, data)
-        embeddings = [
-            self._embed_grid(read.grid, features, origin, read.surveys[vote], turns[vote], vote)
-            for vote in range(votes)
-        ]
-        trusted = kept_ground(region, data.grid) if keeps_ground else None
-        for chunk in region.chunks():
-            core = chunk.take(np.flatnonzero(chunk["is_core"]))
-            for start in range(0, len(core), RAW_BLOCK):
-                block = core[start : start + RAW_BLOCK]
-                cells, rows = whole.cells_of(block), block["index"]
-                own = [embedding.take(read.rows[cells], axis=0) for embedding in embeddings]
-                allowed = allowed_classes(trusted, block, self.codes)
-                found = self._classify(block, whole.offsets(block, cells), own, turns, allowed)
-                result.labels[rows], result.confidence[rows] = read.settle(block, cells, found)
-            done += len(core)
-        read.finish(result)
-        if data.vegetation_by_height:
-            divide_vegetation(region, whole, *result)
-        return done
+        self, turns: list[np.ndarray], keeps_ground: bool, result: Labelling, region: Region
+    ) -> None:
+        grid = subsample(region, self.tiling)
+        embeddings, rows = self._embed(grid, region, turns), np.arange(len(grid.keys))
+        for block, _, found in self._classify(region, grid, embeddings, turns, keeps_ground, rows):
+            result.labels[block["index"]], result.confidence[block["index"]] = found
+
+    def _finish(self, regions: list[Region], result: Labelling) -> None:
+        """Once every region has its labels."""
+        if self.config.data.vegetation_by_height:
+            list(_side_by_side(functools.partial(divide_vegetation, result.labels), regions))
 
     def _classify(
         self,
-        block: np.ndarray,
-        offsets: np.ndarray,
+        region: Region,
+        grid: Grid,
         embeddings: list[np.ndarray],
         turns: list[np.ndarray],
-        allowed: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        data, votes = self.config.data, []
-        for embedding, turn in zip(embeddings, turns, strict=True):
-            turned = offsets @ turn if data.rotate else offsets
-            inputs = embedding, point_details(turned, block["attributes"], data.grid)
-            votes.append([padded(array, RAW_BLOCK) for array in inputs])
-        best, confidence = jax.device_get(
-            _decide(
-                self.model,
-                self.variables,
-                votes,
-                padded(allowed, RAW_BLOCK, True),
-                self._together,
-                self._counted,
+        keeps_ground: bool,
+        rows: np.ndarray,
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Labelling]]:
+        """Blocks of the core's points, their cells and their labels. `rows` gives each cell's row
+        of the embeddings."""
+        data, stage = self.config.data, self.stages.known_ground
+        known = KeptGround(region, stage) if keeps_ground and stage.enabled else None
+        cores = (chunk.compress(chunk["is_core"]) for chunk in region.chunks())
+        for block in (c[k : k + RAW_BLOCK] for c in cores for k in range(0, len(c), RAW_BLOCK)):
+            cells, votes = grid.cells_of(block), []
+            offsets = grid.offsets(block, cells)
+            for embedding, turn in zip(embeddings, turns, strict=True):
+                turned = offsets @ turn if data.rotate else offsets
+                details = point_details(turned, block["attributes"], data.grid)
+                own = embedding.take(rows[cells], axis=0)
+                votes.append((padded(own, RAW_BLOCK), padded(details, RAW_BLOCK)))
+            allowed = np.ones((RAW_BLOCK, len(self.codes)), bool)
+            if known:
+                allowed[: len(block)] = known.allowed(block, self.codes)
+            found = _decide(
+                self.model, self.variables, votes, allowed, self._together, self._counted
             )
-        )
-        return self.codes[best[: len(block)]], confidence[: len(block)]
+            best, confidence = (np.asarray(part)[: len(block)] for part in found)
+            is_kept = keeps_ground & (block["label"] == asprs.GROUND)
+            labels = np.where(is_kept, asprs.GROUND, self.codes[best])
+            yield block, cells, Labelling(labels, np.where(is_kept, 1, confidence))
 
-    def _embed_grid(
-        self,
-        grid: Grid,
-        features: np.ndarray,
-        origin: np.ndarray,
-        surveyed: Surveyed | None,
-        turn: np.ndarray,
-        vote: int,
-    ) -> np.ndarray:
+    def _embed(
+        self, grid: Grid, region: Region, turns: list[np.ndarray], contexts: Sequence[Context] = ()
+    ) -> list[np.ndarray]:
         """Each vote cuts other windows, and turns them too if training turned its crops."""
-        data = self.config.data
+        data, features = self.config.data, cell_features(grid, self.tiling)
         size = window_size(len(grid.points), data.crop_points, data.window_crops)
-
-        def prepare(window: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray, Any]:
-            members = np.concatenate(window)
-            if surveyed:
-                order = np.argsort(shuffle_keys(grid.keys[members], vote))
-            else:
-                order = np.random.default_rng(vote).permutation(len(members))
-            cells = members[order]
-            points = grid.points.take(cells, axis=0)
-            coarse = _coarse_inputs(surveyed, cells, turn, size) if surveyed else None
-            points = centred(points, points.mean(0, np.float64), origin, data.centring)
-            levels = build_pyramid(
-                points @ turn if data.rotate else points, size, self.config.model
-            )
-            inputs = padded(features.take(cells, axis=0), size), levels, coarse
-            return window[0], np.argsort(order)[: len(window[0])], inputs
-
+        origin = region.origin + grid.corner / FIXED_PER_METRE
         # A region's own cells may all be noise. One window still tells the embedding's width.
         wanted = grid.is_core if grid.is_core.any() else np.arange(len(grid.points)) == 0
-        share = SURVEYED_CORE_SHARE if surveyed else CORE_SHARE
-        windows = cover((grid.points @ turn)[:, : 2 if data.columns else 3], wanted, size, share)
-        for number, (core, rows, inputs) in enumerate(prefetched(prepare, windows)):
-            stop_if_interrupted()  # Only the main thread hears of it by itself.
-            found = np.asarray(_embed(self.model, self.variables, *inputs))
-            if not number:
-                embedding = np.zeros((len(grid.points), found.shape[1]), np.float16)
-            embedding[core] = found[rows]
-        return embedding
+
+        def prepare(vote: int, window: tuple[np.ndarray, np.ndarray]) -> tuple[Any, ...]:
+            members = np.concatenate(window)
+            order = self._shuffled(grid, members, vote)
+            points = grid.points.take(cells := members[order], axis=0)
+            points = centred(points, points.mean(0, np.float64), origin, data.centring)
+            points = points @ turns[vote] if data.rotate else points
+            levels = build_pyramid(points, size, self.config.model)
+            context = contexts[vote](cells, size) if contexts else None
+            inputs = padded(features.take(cells, axis=0), size), levels, context
+            return window[0], np.argsort(order)[: len(window[0])], inputs
+
+        embeddings: list[np.ndarray] = []
+        for vote, turn in enumerate(turns):
+            positions = (grid.points @ turn)[:, : 2 if data.columns else 3]
+            windows = cover(positions, wanted, size, self.core_share)
+            for core, rows, inputs in prefetched(functools.partial(prepare, vote), windows):
+                stop_if_interrupted()  # Only the main thread hears of it by itself.
+                found = np.asarray(_embedded(self.model, self.variables, *inputs))
+                if len(embeddings) == vote:
+                    embeddings.append(np.zeros((len(grid.points), found.shape[1]), np.float16))
+                embeddings[vote][core] = found[rows]
+        return embeddings
+
+    def _shuffled(self, grid: Grid, cells: np.ndarray, vote: int) -> np.ndarray:
+        return np.random.default_rng(vote).permutation(len(cells))
 
 
-def _coarse_inputs(surveyed: Surveyed, cells: np.ndarray, turn: np.ndarray, size: int) -> Any:
-    """The arguments of `cell_context` for these cells."""
-    points, (feet, _, _, of_cells) = surveyed.grid.points, surveyed.pillars
-    pillars = of_cells[cells]
-    from_foot = (points.take(cells, axis=0) - points.take(feet[pillars], axis=0)) @ turn
-    survey = Survey._make(padded(np.take(part, pillars, axis=0), size) for part in surveyed.survey)
-    return survey, np.arange(size, dtype=np.int32), padded(from_foot, size)
+def _side_by_side(work: Callable[[Region], None], regions: list[Region]) -> Iterator[None]:
+    """Two at a time if memory allows, so that one's NumPy work overlaps the other's network."""
+    is_light = all(region.point_count < LIGHT_REGION for region in regions)
+    return prefetched(work, regions, 1 + is_light)
 
 
 def load_model(run: Run) -> Segmenter:

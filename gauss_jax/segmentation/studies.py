@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.segmentation.batches.cache import cached_pieces
-from gauss_jax.segmentation.batches.crops import Crops, network_inputs, one_spot_each
+from gauss_jax.segmentation.architecture import architecture
+from gauss_jax.segmentation.batches.cache import cached_regions
+from gauss_jax.segmentation.batches.crops import one_centre_each
 from gauss_jax.segmentation.evaluation.selection import chosen_clouds
 from gauss_jax.segmentation.segmenter import load_model
 from gauss_jax.training.definition import Selection
@@ -22,12 +23,10 @@ def coefficients(runs: list[Run], selection: Selection, point: int) -> dict[str,
     model = load_model(run)
     if model.config.model.aggregation != "stpc":
         raise GaussJaxError(f"{run.name}: pools its neighbours, so it has no coefficients")
-    pieces = cached_pieces(chosen_clouds(run, model.config.data, selection)[:1], model.config.data)[
-        :1
-    ]
-    crop = Crops(model.config, pieces, model.codes).crop(
-        one_spot_each(pieces, rng)[0], rng, augment=False
-    )
+    config = model.config
+    regions = cached_regions(chosen_clouds(run, config.data, selection)[:1], config.data)[:1]
+    crops = architecture(config).crops(config, regions, model.codes)
+    crop = crops.crop(one_centre_each(regions, rng)[0], rng, augment=False)
 
     @jax.jit
     def sown(variables: Any, *inputs: Any) -> Any:
@@ -38,7 +37,7 @@ def coefficients(runs: list[Run], selection: Selection, point: int) -> dict[str,
     # Not those of a coarse network within it, whose points are not the crop's.
     layers = {
         k: own
-        for k, own in sown(model.variables, *network_inputs(crop)).items()
+        for k, own in sown(model.variables, *crops.network_inputs(crop)).items()
         if "coefficients" in own
     }
     if not layers:

@@ -1,6 +1,5 @@
 """Settings that every task has, and their stored form."""
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -32,20 +31,6 @@ FREE_ON_RESUME = frozenset(
         "model.blockwise_above",
     }
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Stage:
-    """The settings of one step of inference. They change a model's answers, so runs store them."""
-
-    enabled: bool = True
-
-
-def stored_stages[T](defaults: T, config: ConfigDict) -> T:
-    """A dataclass of stages, with the settings of `config.stages`."""
-    own: Any = defaults
-    stages = {k: dataclasses.replace(v, **config.stages[k]) for k, v in vars(own).items()}
-    return type(own)(**stages)
 
 
 def task_config(task: str, **sections: dict[str, Any]) -> ConfigDict:

@@ -32,8 +32,13 @@ def migrated_record(record: Record, path: object) -> Record:
 
 def migrated_arrays(arrays: Arrays, record: Record) -> Arrays:
     """A run's flat weights, or its optimiser's state."""
-    if record["format_version"] <= 4 and record["config"]["task"] == "template_matching":
+    config = record["config"]
+    if record["format_version"] > 4:
+        return arrays
+    if config["task"] == "template_matching":
         return _with_supervision(arrays, record["data"])
+    if config["task"] == "segmentation" and config["data"]["attributes"] in ("none", "remission"):
+        return {key: _without_padding(key, array, config) for key, array in arrays.items()}
     return arrays
 
 
@@ -57,3 +62,20 @@ def _with_supervision(arrays: Arrays, data_name: str) -> Arrays:
     number = 0 if data_name == "generated bodies" else 1 + data_name.startswith("random poses")
     added = {"constants/supervision": np.array(number, np.int32)}
     return arrays | added if "constants/anchors" in arrays else arrays
+
+
+def _without_padding(key: str, array: np.ndarray, config: Record) -> np.ndarray:
+    """Up to format 4, attributes were always three numbers: zeros for "none", and remission three
+    times over. The layers that read them now have no row for them, or the sum of the three."""
+    width = int(config["data"]["attributes"] == "remission")
+    first = 3 * config["model"]["coordinates"]
+    if key.endswith("terrain/stem/kernel"):
+        starts = [first + 3, first]
+    elif key.endswith("stem/kernel"):
+        starts = [first] * width
+    else:
+        starts = [len(array) - 3] if key.endswith("point_layers_0/kernel") else []
+    for start in starts:
+        before, own, after = np.split(array, [start, start + 3])
+        array = np.concatenate([before, own.sum(0, keepdims=True)[:width], after])
+    return array

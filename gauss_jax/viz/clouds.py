@@ -19,6 +19,7 @@ FAMILIAR_COLOURS = {
     "building": "#d1453b",
     "low noise": "#d81bd8",
     "water": "#3b7dd8",
+    "rail": "#303030",
     "wire": "#ffd21f",
     "bridge": "#5b3a8c",
     "high noise": "#ff9ad5",

@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from gauss_jax.io.asprs import NEVER_CLASSIFIED, NOISE
 from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes
 from gauss_jax.io.las.layout import LasFile
-
-NEVER_CLASSIFIED, NOISE = 0, (7, 18)
 
 
 def read_las(file: LasFile, codes: Collection[int]) -> Iterator[Points]:

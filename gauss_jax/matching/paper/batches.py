@@ -44,7 +44,7 @@ class PairBatches(BlockSource):
     """Row i of `x_target` is where point i of `x` lies on `y`, and the reverse.
 
     With `data.subsample`, a pair also has each point's canonical embedding, `x_embedding` and
-    `y_embedding`, `anchors` that are spread evenly over that embedding, and both shapes' `turns`.
+    `y_embedding`, and `anchors` that are spread evenly over that embedding.
     """
 
     name: str
@@ -88,8 +88,7 @@ class PairBatches(BlockSource):
                 for (x, _), own in zip(pairs, streams, strict=True)
             ]
             pairs = np.array([[t @ x, t @ y] for t, (x, y) in zip(takes, pairs, strict=True)])
-        turns = self._turns(step, rng, 2 * count).reshape(count, 2, 3, 3)[rows]
-        pairs = pairs @ turns
+        pairs = pairs @ self._turns(step, rng, 2 * count).reshape(count, 2, 3, 3)[rows]
         pairs = np.array([[centre_by_density(shape) for shape in pair] for pair in pairs])
         whole = (count, *pairs.shape[1:])
         if settings.noise:
@@ -105,7 +104,6 @@ class PairBatches(BlockSource):
             batch["x_embedding"], batch["y_embedding"] = (
                 embeddings[own, order] for order in (x_order, y_order)
             )
-            batch["turns"] = turns.astype(np.float32)
             batch["anchors"] = np.tile(sampler.anchors, (len(x), 1, 1))
         else:  # Each shape keeps points of its own, as it must wherever the true map is unknown.
             shuffled = rng.permuted(np.tile(np.arange(x.shape[1]), (count, 1)), axis=1)

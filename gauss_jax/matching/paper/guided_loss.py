@@ -27,8 +27,6 @@ class GuidedLoss(Loss):
     distance: float = 10.0  # From the output to its target; unlike its square, robust to swaps.
     anchors: float = 1.0  # Probes on a middle and a late layer name the nearest template anchor.
     side: float = 0.3  # A probe on an early layer tells X from Y.
-    rotation: float = 0.0  # Another gives the rotation of the point's shape,
-    unrotated: float = 0.0  # and one on the next layer where the point lay before it.
     counterpart: float = 1.0  # In the last layer, one head attends to the corresponding point.
     neighbours: float = 1.0  # In earlier layers, another attends to neighbours along the surface.
 
@@ -66,8 +64,6 @@ class GuidedLoss(Loss):
         )
         is_y = jnp.arange(len(nearest)) >= count
         side = optax.sigmoid_binary_cross_entropy(probe(depth // 4, 1)[:, 0], is_y).mean()
-        turns = jnp.where(is_y[:, None, None], pair["turns"][1], pair["turns"][0])
-        unrotated = (turns * jnp.concatenate([pair["x"], pair["y"]])[:, None]).sum(2)
         across = (
             (x_rows, y_rows, _soft_labels(x, y, COUNTERPART_SIGMA)),
             (y_rows, x_rows, _soft_labels(y, x, COUNTERPART_SIGMA)),
@@ -78,9 +74,7 @@ class GuidedLoss(Loss):
         )
         misses = prediction.x_hat - pair["x_target"], prediction.y_hat - pair["y_target"]
         terms = {
-            "distance": _mean_length(jnp.concatenate(misses)),
-            "rotation": jnp.square(probe(depth // 4, 9) - turns.reshape(-1, 9)).sum(1).mean(),
-            "unrotated": _mean_length(probe(depth // 4 + 1, 3) - unrotated),
+            "distance": jnp.sqrt(jnp.square(jnp.concatenate(misses)).sum(1) + 1e-6).mean(),
             "anchors": 0.3 * middle + late,
             "side": side,
             "counterpart": attention(logits[-1][CROSS_HEAD], *across),
@@ -92,10 +86,6 @@ class GuidedLoss(Loss):
         return {
             k: getattr(self, k) * term / self.pairs for k, term in terms.items() if getattr(self, k)
         }
-
-
-def _mean_length(vectors: Array) -> Array:
-    return jnp.sqrt(jnp.square(vectors).sum(1) + 1e-6).mean()
 
 
 def _soft_labels(

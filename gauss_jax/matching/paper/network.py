@@ -21,7 +21,8 @@ from gauss_jax.matching.pipeline.encoding import Encoding, ShapeQuality, build_e
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples
 from gauss_jax.matching.stages import Stages
-from gauss_jax.training.config import completed, stored_stages
+from gauss_jax.stages import stored_stages
+from gauss_jax.training.config import completed
 from gauss_jax.training.task import Variables
 
 
@@ -38,7 +39,7 @@ class PairNetwork(Network):
 
     def __init__(self, config: ConfigDict, variables: Variables) -> None:
         self.config = config = completed(config, pair_config())
-        self.model, self.stages = build_model(config), stored_stages(Stages(), config)
+        self.model, self.stages = build_model(config), stored_stages(Stages(), config.stages)
         self.variables = jax.device_put(variables)
         self.takes_any_units = OWN_SHAPES_MARK in variables.get("constants", {})
 

@@ -34,7 +34,8 @@ from gauss_jax.matching.template.model import (
     principal_frame,
     read_out,
 )
-from gauss_jax.training.config import completed, stored_stages
+from gauss_jax.stages import stored_stages
+from gauss_jax.training.config import completed
 from gauss_jax.training.task import Variables
 
 SURE_SPREAD = 0.12
@@ -76,7 +77,7 @@ class TemplateNetwork(Network):
 
     def __init__(self, config: ConfigDict, variables: Variables) -> None:
         self.config = config = completed(config, template_config())
-        self.model, self.stages = build_model(config), stored_stages(Stages(), config)
+        self.model, self.stages = build_model(config), stored_stages(Stages(), config.stages)
         self._stored = variables
         self._reads_parts = bool(config.data.partial) or has_adapter(variables)
         self.variables = jax.device_put({"params": variables["params"]})

@@ -8,20 +8,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from gauss_jax.io.asprs import Kind
 from gauss_jax.layers.neighbours import gather
 from gauss_jax.segmentation.paper.model import SegmentationNetwork
-from gauss_jax.segmentation.tiling.pillars import KINDS, PILLAR_CELLS, TERRAIN_KINDS
+from gauss_jax.segmentation.tiling.pillars import PILLAR_CELLS
 from gauss_jax.segmentation.tiling.pyramid import Level
 
 EXAGGERATION = (1.0, 1.0, 2.0)  # Half a metre of height matters more than half a metre across.
 
 
-class Survey(NamedTuple):
+class CoarsePrediction(NamedTuple):
     """What the coarse network makes of each pillar."""
 
     embedding: Float[Array, "pillars width"]
     logits: Float[Array, "pillars kinds"]
-    plane: Float[Array, "pillars 3"]  # The terrain's slopes in x and y; its height above the foot.
+    plane: Float[
+        Array, "pillars 3"
+    ]  # The terrain's slopes in x and y; its height above the lowest voxel.
     support: Float[Array, "pillars 1"]  # How much terrain that plane rests on.
 
 
@@ -36,40 +39,46 @@ class AirborneNetwork(SegmentationNetwork):
         }
         shared = {key: getattr(self, key) for key in keys}
         own: dict[str, Any] = {
-            "classes": len(KINDS),
+            "classes": len(Kind),
             "grid": PILLAR_CELLS * self.grid,
             "point_head": False,
         }
         self.terrain = SegmentationNetwork(**shared | own)
 
-    def survey(self, features: Array, levels: list[Level], train: bool = False) -> Survey:
+    def predict_coarse(
+        self, features: Array, levels: list[Level], train: bool = False
+    ) -> CoarsePrediction:
         stretched = [level.points * jnp.array(EXAGGERATION) for level in levels]
         taller = [
             own._replace(points=p, coordinates=p) for own, p in zip(levels, stretched, strict=True)
         ]
         embedding = self.terrain.embed(features, taller, train)
         logits = self.terrain.output(embedding)
-        is_terrain = jax.nn.softmax(jax.lax.stop_gradient(logits))[:, TERRAIN_KINDS].sum(-1)
-        return Survey(embedding, logits, *terrain_planes(levels[0], is_terrain))
+        is_terrain = jax.nn.softmax(jax.lax.stop_gradient(logits))[:, : Kind.WATER + 1].sum(-1)
+        return CoarsePrediction(embedding, logits, *terrain_planes(levels[0], is_terrain))
+
+    def embed_in_context(self, features: Array, levels: list[Level], *coarse: Any) -> Array:
+        """`coarse` is the arguments of `cell_context`."""
+        return self.embed(features, levels, context=cell_context(*coarse))
 
     def __call__(self, features: Array, levels: list[Level], details: Array, *coarse: Any) -> Array:
-        """`coarse` is the arguments of `survey`, then the last two of `cell_context`."""
-        context = cell_context(self.survey(*coarse[:2]), *coarse[2:])
-        return self.classify(self.embed(features, levels, context=context), details)
+        """`coarse` is the arguments of `predict_coarse`, then the last two of `cell_context`."""
+        context = self.predict_coarse(*coarse[:2]), *coarse[2:]
+        return self.classify(self.embed_in_context(features, levels, *context), details)
 
 
-def terrain_planes(feet: Level, is_terrain: Float[Array, " pillars"]) -> tuple[Array, Array]:
-    """A plane through the neighbouring feet, each weighted by its chance of being terrain."""
-    offsets = gather(feet.points, feet.neighbours) - feet.points[:, None]
+def terrain_planes(lowest: Level, is_terrain: Float[Array, " pillars"]) -> tuple[Array, Array]:
+    """A plane through the neighbouring pillars, each weighted by its chance of being terrain."""
+    offsets = gather(lowest.points, lowest.neighbours) - lowest.points[:, None]
     x, y, z = jnp.unstack(offsets.clip(-100, 100), axis=-1)
-    weights = gather(is_terrain, feet.neighbours) ** 3 / (1 + (x**2 + y**2) / 2) ** 2 + 1e-9
+    weights = gather(is_terrain, lowest.neighbours) ** 3 / (1 + (x**2 + y**2) / 2) ** 2 + 1e-9
     support = weights.sum(1, keepdims=True)
 
     def mean(values: Array) -> Array:
         return (weights * values).sum(1, keepdims=True) / support
 
     dx, dy, dz = x - mean(x), y - mean(y), z - mean(z)
-    ridge = 0.05  # In m². Feet along a line say nothing of the slope across it.
+    ridge = 0.05  # In m². Voxels along a line say nothing of the slope across it.
     xx, xy, yy = mean(dx * dx) + ridge, mean(dx * dy), mean(dy * dy) + ridge
     xz, yz, determinant = mean(dx * dz), mean(dy * dz), xx * yy - xy**2
     along_x, along_y = (yy * xz - xy * yz) / determinant, (xx * yz - xy * xz) / determinant
@@ -78,12 +87,14 @@ def terrain_planes(feet: Level, is_terrain: Float[Array, " pillars"]) -> tuple[A
 
 
 def cell_context(
-    survey: Survey, pillars: Int[Array, " cells"], from_foot: Float[Array, "cells 3"]
+    prediction: CoarsePrediction,
+    pillars: Int[Array, " cells"],
+    from_lowest: Float[Array, "cells 3"],
 ) -> Array:
-    """Each cell's share of the survey, given its pillar and its offset from that pillar's foot."""
-    embedding, logits, plane, support = (gather(part, pillars) for part in survey)
-    on_terrain = (from_foot[:, :2] * plane[:, :2]).sum(1) + plane[:, 2]
-    heights = jnp.stack([from_foot[:, 2] - on_terrain, from_foot[:, 2]], 1).clip(-500, 500)
+    """Each cell's share of the prediction, given its pillar and offset from its lowest voxel."""
+    embedding, logits, plane, support = (gather(part, pillars) for part in prediction)
+    on_terrain = (from_lowest[:, :2] * plane[:, :2]).sum(1) + plane[:, 2]
+    heights = jnp.stack([from_lowest[:, 2] - on_terrain, from_lowest[:, 2]], 1).clip(-500, 500)
     sure = support / (support + 0.02)
     parts = [embedding / 2, jax.nn.softmax(logits), sure, jnp.arcsinh(heights[:, 1:] / 0.2) / 2]
     near = jnp.tanh(heights[:, :1] / jnp.array([0.15, 0.5, 2.0]))

@@ -1,6 +1,6 @@
 """Grid-subsampled training clouds on disk. Crops read only the rows that they need."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,37 +11,25 @@ from tqdm import tqdm
 
 from gauss_jax.errors import writing
 from gauss_jax.geometry.points import spatial_order
+from gauss_jax.io import asprs
 from gauss_jax.io.output import staged_folder
 from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import cache_folder, usable_cores
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.data.sources import Cloud
+from gauss_jax.segmentation.tiling.dtm import points_per_square_metre
 from gauss_jax.segmentation.tiling.grid import Grid, cell_features, subsample
-from gauss_jax.segmentation.tiling.pillars import FEATURES, PILLAR_CELLS, Pillars, build_pillars
-from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, Region, split_regions
-from gauss_jax.segmentation.tiling.terrain import points_per_square_metre
+from gauss_jax.segmentation.tiling.pillars import PILLAR_CELLS, Pillars, build_pillars
+from gauss_jax.segmentation.tiling.regions import Region, split_regions
+from gauss_jax.segmentation.tiling.settings import FIXED_PER_METRE, Tiling
 from gauss_jax.training.split import content_digest
 
-LAYOUT_VERSION = 4
-SETTINGS = (
-    "grid",
-    "region_cells",
-    "attributes",
-    "heights",
-    "covariance_scales",
-    "thinning",
-    "classes",
-    "ignore",
-    "meanings",
-)
+LAYOUT_VERSION = 5
 RUN = 128  # Rows are stored in compact runs of this many.
 SAMPLES = 4  # Raw points kept per cell, whose labels the network is trained on.
-
-
 EXAMPLES = 16  # Positions kept of each label, on which crops can be centred.
 
 
-class Piece(NamedTuple):
+class CachedRegion(NamedTuple):
     """One region of one cloud, at one density."""
 
     path: Path
@@ -57,21 +45,21 @@ class Piece(NamedTuple):
         return self.path.with_suffix(".pillars.npy")
 
 
-def cached_pieces(clouds: list[Cloud], data: ConfigDict) -> list[Piece]:
+def cached_regions(clouds: list[Cloud], data: ConfigDict) -> list[CachedRegion]:
     root = Path(data.cache or cache_folder() / "grids")
     folders = prefetched(partial(_cached, root=root, data=data), clouds, usable_cores())
-    pieces = []
+    regions = []
     for folder in tqdm(
         folders, "Subsampling", len(clouds), unit="cloud", delay=2, leave=False, disable=None
     ):
         for path in sorted(folder.glob("*.npz")):
             with np.load(path) as summary:
-                pieces.append(Piece(path.with_suffix(".npy"), **summary))
-    return pieces
+                regions.append(CachedRegion(path.with_suffix(".npy"), **summary))
+    return regions
 
 
 def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
-    settings = [data[setting] for setting in SETTINGS], bool(data.terrain_points)
+    settings = Tiling.of(data), data.thinning, data.classes, data.ignore, data.meanings
     names = [path.name for path in cloud.files]  # They choose the reader, and the rules for codes.
     key = repr((LAYOUT_VERSION, cloud.name, cloud.recipe, names, cloud.digest(), settings))
     folder = root / content_digest(key.encode())
@@ -79,31 +67,27 @@ def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
         with writing(root):
             folder.mkdir(parents=True, exist_ok=True)
             with staged_folder(folder, private=True) as scratch:
-                _write_pieces(cloud, scratch, data)
+                _write_regions(cloud, scratch, data)
             (folder / "complete").touch()
     return folder
 
 
-def _write_pieces(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
-    with split_regions(cloud.read(), data, cloud.source) as regions:
-        for number, region in enumerate(regions.parts):
-            for variant, share in enumerate(
-                _kept_shares(region, () if cloud.recipe else data.thinning)
-            ):
-                chunks = partial(_thinned, region, share)
-                if next(chunks(), None) is not None:
-                    _write_piece(chunks, region.origin, folder / f"{number:06}_{variant}.npy", data)
+def _write_regions(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
+    tiling, densities = Tiling.of(data), () if cloud.recipe else data.thinning
+    with split_regions(cloud.read(), tiling, cloud.source) as regions:
+        for number, whole in enumerate(regions.parts):
+            for variant, share in enumerate(_kept_shares(whole, densities)):
+                if next((region := whole._replace(share=share)).chunks(), None) is not None:
+                    _write_region(region, folder / f"{number:06}_{variant}.npy", tiling)
 
 
-def _write_piece(
-    chunks: Callable[[], Iterator[np.ndarray]], origin: np.ndarray, path: Path, data: ConfigDict
-) -> None:
-    grid = subsample(chunks, data)
-    rows = _rows(grid, cell_features(grid, data), chunks())
-    if data.terrain_points:
-        pillars = build_pillars(grid, PILLAR_CELLS * data.grid)
+def _write_region(region: Region, path: Path, tiling: Tiling) -> None:
+    grid = subsample(region, tiling)
+    rows = _rows(grid, cell_features(grid, tiling), region.chunks())
+    if tiling.has_pillars:
+        pillars = build_pillars(grid, PILLAR_CELLS * tiling.grid)
         rows["pillar"] = pillars.of_cells
-        np.save(path.with_suffix(".pillars.npy"), _pillar_rows(pillars, rows[pillars.feet]))
+        np.save(path.with_suffix(".pillars.npy"), _pillar_rows(pillars, rows[pillars.lowest]))
     rows = rows.take(spatial_order(grid.points))
     np.save(path, rows)
     starts, rng = np.arange(0, len(rows), RUN), np.random.default_rng(0)
@@ -113,7 +97,7 @@ def _write_piece(
     centres = rows[(starts + np.minimum(starts + RUN, len(rows))) // 2]
     np.savez(
         path.with_suffix(".npz"),
-        origin=origin + grid.corner / TICKS_PER_METRE,
+        origin=region.origin + grid.corner / FIXED_PER_METRE,
         run_centres=centres["point"],
         run_labels=centres["labels"][:, 0],
         codes=codes,
@@ -122,12 +106,17 @@ def _write_piece(
     )
 
 
-def _pillar_rows(pillars: Pillars, feet: np.ndarray) -> np.ndarray:
-    fields = [("point", "f4", 3), ("features", "f2", FEATURES), ("label", "i4"), ("rank", "i1")]
-    rows = np.zeros(len(feet), fields)
-    rows["point"], rows["features"], rows["rank"] = feet["point"], pillars.features, pillars.ranks
-    has_ground = (feet["labels"] == asprs.GROUND).any(1)  # Grass shares its cell with the ground.
-    rows["label"] = np.where(has_ground, asprs.GROUND, feet["labels"][:, 0])
+def _pillar_rows(pillars: Pillars, lowest: np.ndarray) -> np.ndarray:
+    fields = [
+        ("point", "f4", 3),
+        ("features", "f2", pillars.features.shape[1:]),
+        ("label", "i4"),
+        ("rank", "i1"),
+    ]
+    rows = np.zeros(len(lowest), fields)
+    rows["point"], rows["features"], rows["rank"] = lowest["point"], pillars.features, pillars.ranks
+    has_ground = (lowest["labels"] == asprs.GROUND).any(1)  # Grass shares its cell with the ground.
+    rows["label"] = np.where(has_ground, asprs.GROUND, lowest["labels"][:, 0])
     return rows
 
 
@@ -135,15 +124,8 @@ def _kept_shares(region: Region, densities: tuple[float, ...]) -> list[float]:
     """1 for the region as it is, then a share for each density (points/m²) well below its own."""
     if not densities:
         return [1.0]
-    own = points_per_square_metre(c["ticks"][:, :2] / TICKS_PER_METRE for c in region.chunks())
+    own = points_per_square_metre(c["fixed"][:, :2] / FIXED_PER_METRE for c in region.chunks())
     return [1.0, *(density / own for density in densities if density < 0.7 * own)]
-
-
-def _thinned(region: Region, share: float) -> Iterator[np.ndarray]:
-    rng = np.random.default_rng(0)
-    for chunk in region.chunks():
-        if len(kept := chunk if share >= 1 else chunk[rng.random(len(chunk)) < share]):
-            yield kept
 
 
 def _rows(grid: Grid, features: np.ndarray, chunks: Iterator[np.ndarray]) -> np.ndarray:
@@ -151,7 +133,7 @@ def _rows(grid: Grid, features: np.ndarray, chunks: Iterator[np.ndarray]) -> np.
         ("point", "f4", (3,)),
         ("features", "f2", features.shape[1:]),
         ("offsets", "f2", (SAMPLES, 3)),
-        ("attributes", "u1", (SAMPLES, 3)),
+        ("attributes", "u1", (SAMPLES, grid.attributes.shape[1])),
         ("labels", "i4", (SAMPLES,)),
         ("pillar", "i4"),
     ]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gauss_jax.io.asprs import BUILDING, GROUND, HIGH, LOW, OTHER
 from gauss_jax.io.cloud import Points
-from gauss_jax.segmentation.asprs import BUILDING, GROUND, HIGH, LOW, OTHER
 
 RECIPE = "demo scenes 1"  # Keys their cache: count it up when they change.
 

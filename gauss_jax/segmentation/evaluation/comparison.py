@@ -9,12 +9,12 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import search_tree
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED
 from gauss_jax.io.labelled import LABEL_SUFFIXES, SIDE_FILES, read_labels
 from gauss_jax.io.output import staged_folder
 from gauss_jax.io.points import LAS_SUFFIXES, file_units, read_points
 from gauss_jax.runtime import usable_cores
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.classes import class_numbers, given_names
 from gauss_jax.segmentation.evaluation.ground import (
     ground_figures,

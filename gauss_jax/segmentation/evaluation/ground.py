@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import UNLABELLED, chosen_rows
-from gauss_jax.segmentation import asprs
-from gauss_jax.segmentation.tiling.ground import Ground, cell_keys
+from gauss_jax.segmentation.tiling.dtm import CELL, Dtm, cell_keys
 
-CELL, TOLERANCE = 1.0, 0.5  # Metres.
+TOLERANCE = 0.5  # Metres.
 
 
 def ground_error(is_true: np.ndarray, is_predicted: np.ndarray) -> float:
@@ -29,8 +29,7 @@ def terrain_error(
         return 1.0
     occupied = np.unique(np.concatenate([np.unique(cell_keys(xyz, CELL)) for xyz in chunks()]))
     true, predicted = (
-        Ground(chosen_rows(chunks(), mask), CELL).heights(occupied)
-        for mask in (is_true, is_predicted)
+        Dtm(chosen_rows(chunks(), mask)).heights(occupied) for mask in (is_true, is_predicted)
     )
     return float(np.mean(np.abs(true - predicted) > TOLERANCE))
 

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points
 from gauss_jax.io.points import file_units, preview_points
-from gauss_jax.segmentation import asprs
-from gauss_jax.segmentation.classes import class_numbers, class_sets
+from gauss_jax.segmentation.classes import class_numbers
 from gauss_jax.segmentation.data.benchmarks import READERS, TEST_CLOUDS
-from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes
+from gauss_jax.segmentation.data.scheme import ClassScheme
 from gauss_jax.segmentation.data.sources import Cloud
 from gauss_jax.segmentation.evaluation.ground import (
     ground_figures,
@@ -58,9 +57,9 @@ def _predict(model: Segmenter, cloud: Cloud, votes: int) -> tuple[np.ndarray, np
 
 
 def _ground_figures(
-    cloud: Cloud, true: np.ndarray, predicted: np.ndarray, data: ConfigDict
+    cloud: Cloud, true: np.ndarray, predicted: np.ndarray, scheme: ClassScheme
 ) -> dict[str, float]:
-    unsure = [label for label, codes in class_sets(data).items() if {*codes} & {*asprs.ANY_GROUND}]
+    unsure = [label for label, codes in scheme.sets.items() if {*codes} & {*asprs.ANY_GROUND}]
     return ground_figures(true, predicted, lambda: (p.xyz for p in cloud.read()), unsure)
 
 
@@ -93,8 +92,7 @@ def _submit(
 
 
 def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, out: Path) -> Report:
-    names = class_names(model.config.data, model.codes.tolist())
-    is_asprs = has_asprs_codes(model.config.data)
+    names, is_asprs, _ = model.scheme
     total = np.zeros((len(names), len(names)), int)
     clouds: list[dict[str, Any]] = []
     by_cloud: dict[str, dict[str, float | None]] = {}
@@ -114,7 +112,7 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
         confusion = _confusion(true, predicted, model.codes)
         clouds.append({"cloud": cloud.name, **headline_figures(confusion, list(names), is_asprs)})
         if is_asprs:
-            clouds[-1] |= _ground_figures(cloud, true, predicted, model.config.data)
+            clouds[-1] |= _ground_figures(cloud, true, predicted, model.scheme)
         by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
         total += confusion
     if not total.any() and not submitted:

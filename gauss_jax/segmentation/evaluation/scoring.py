@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gauss_jax.segmentation import asprs
+from gauss_jax.io import asprs
 
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:

@@ -17,17 +17,16 @@ from gauss_jax.batch.jobs import Job, Outcome, failure, outcomes
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
+from gauss_jax.io import asprs
 from gauss_jax.io.cloud import Points, chosen_rows
 from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
 from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
 from gauss_jax.io.points import LAS_SUFFIXES, file_units, preview_points, read_points
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.api import Keeping, label_points, report_kept
-from gauss_jax.segmentation.data.catalogue import class_names, has_asprs_codes
 from gauss_jax.segmentation.folders.plan import Tile
 from gauss_jax.segmentation.folders.terrain import Raster, Terrain
 from gauss_jax.segmentation.segmenter import Segmenter, load_model
-from gauss_jax.segmentation.tiling.ground import cell_keys
+from gauss_jax.segmentation.tiling.dtm import CELL, cell_keys
 from gauss_jax.training.runs import ModelSource
 lazy from gauss_jax.io.geotiff import las_crs, write_geotiff
 lazy from gauss_jax.io.las.layout import LasFile
@@ -37,7 +36,6 @@ log = logging.getLogger(__name__)
 
 MARGIN_CELLS = 75  # 30 m for the shipped model.
 GAP_REACH = 200.0  # Metres beyond a seam in which ground is sought, under a large roof or a lake.
-HEIGHT_CELL = 1.0  # Metres, of the terrain under heights and previews.
 
 Read = Callable[[], Iterable[Points]]
 
@@ -191,10 +189,10 @@ class Block(NamedTuple):
     def _write(self, tile: Tile, cloud: _Cloud, pace: float) -> Outcome:
         start, options, rows = time.perf_counter(), self.options, cloud.rows[tile.name]
         units, labels = file_units(tile.source, options.units, options.columns), cloud.labels[rows]
-        names = class_names(self.model.config.data, self.model.codes.tolist())
+        names = self.model.scheme.names
         extra = {CONFIDENCE: cloud.confidence[rows]} if options.confidence else {}
         if options.height:
-            above = cloud.raster(tile, HEIGHT_CELL).heights_above(cloud.xyz(tile.name))
+            above = cloud.terrain(CELL).heights_above(cloud.xyz(tile.name), tile.source)
             extra[HEIGHT] = above / np.float32(units.metres[2])
         with staged_folder(tile.target.parent, self._inputs(tile), self._named(tile)) as staged:
             target = staged / tile.target.name
@@ -218,9 +216,9 @@ class Block(NamedTuple):
     def _draw(self, tile: Tile, cloud: _Cloud, names: dict[int, str]) -> Any:
         labels, terrain = cloud.labels[cloud.rows[tile.name]], None
         rows, xyz = preview_points(cloud.reads[tile.name](), len(labels))
-        if has_asprs_codes(self.model.config.data):
+        if self.model.scheme.is_asprs:
             with suppress(GaussJaxError):  # A tile without ground still has its classes to show.
-                terrain = cloud.raster(tile, HEIGHT_CELL)
+                terrain = cloud.raster(tile, CELL)
         return class_picture(xyz, {tile.source.name: labels[rows]}, names, terrain)
 
 
@@ -277,13 +275,16 @@ class _Cloud:
         )
         return (chunk.xyz for chunk in itertools.chain(*sources))
 
-    def raster(self, tile: Tile, cell: float) -> Raster:
+    def terrain(self, cell: float) -> Terrain:
         if cell not in self._terrains:
             self._terrains[cell] = Terrain(
                 self.xyz, self.labels, self._is_noise, cell, self._far_ground
             )
+        return self._terrains[cell]
+
+    def raster(self, tile: Tile, cell: float) -> Raster:
         own = chosen_rows(self.xyz(tile.name), ~self._is_noise[self.rows[tile.name]])
-        return self._terrains[cell].raster(own, tile.source)
+        return self.terrain(cell).raster(own, tile.source)
 
 
 def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:

@@ -13,13 +13,14 @@ from ml_collections import ConfigDict
 from scipy import ndimage
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.asprs import BUILDING, GROUND, HIGH, LOW, MEDIUM, NOISE, OTHER
 from gauss_jax.io.cloud import Points
 from gauss_jax.randomness import random_stream
-from gauss_jax.segmentation.asprs import BUILDING, GROUND, HIGH, LOW, MEDIUM, NOISE, OTHER
+from gauss_jax.segmentation.attributes import ATTRIBUTES, attribute_names
 from gauss_jax.segmentation.classes import class_sets
 from gauss_jax.segmentation.data.sources import Cloud
 from gauss_jax.segmentation.scenes import sensors, structures
-from gauss_jax.segmentation.scenes.relief import Land, generate_land
+from gauss_jax.segmentation.scenes.landforms import Land, generate_land
 from gauss_jax.segmentation.scenes.rows import (
     heading,
     is_solid,
@@ -32,7 +33,7 @@ from gauss_jax.segmentation.scenes.rows import (
 )
 from gauss_jax.segmentation.scenes.tiles import (
     DENSE,
-    Tile,
+    SourceTile,
     choose_tile,
     cut_object,
     mosaic,
@@ -53,7 +54,9 @@ STEEP, STEEPEST_FOR_PLANTS = 0.6, 2.5
 
 
 def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
-    if data.remixes and data.attributes in ("rgb", "intensity", "remission"):
+    if data.remixes and not all(
+        ATTRIBUTES[n].is_optional for n in attribute_names(data.attributes)
+    ):
         raise GaussJaxError("remixed scenes have no colours or intensities; set data.remixes=0")
     chosen = np.sort(random_stream(0, "tiles").permutation(len(clouds))[:MOST_TILES])
     clouds, lock = [clouds[index] for index in chosen], threading.Lock()
@@ -75,7 +78,7 @@ def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
     ]
 
 
-def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
+def remix(tiles: list[SourceTile], rng: np.random.Generator) -> Points:
     density = log_uniform(rng, *(DENSE_DENSITIES if rng.random() < 0.55 else SPARSE_DENSITIES))
     density = min(density, max(tile.density for tile in tiles))
     tiles = [tile for tile in tiles if tile.density > 0.7 * density]
@@ -120,7 +123,7 @@ def remix(tiles: list[Tile], rng: np.random.Generator) -> Points:
 
 
 def _with_objects(
-    rows: np.ndarray, tiles: list[Tile], land: Land, density: float, rng: np.random.Generator
+    rows: np.ndarray, tiles: list[SourceTile], land: Land, density: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Seen from above, a roof or a car hides all beneath it, and a plant hides a share."""
     pixel = 1.5 / density**0.5
@@ -135,7 +138,7 @@ def _with_objects(
         donors = [tile for tile in tiles if len(tile.seeds[label]) > LEAST_SEEDS]
         for _ in range(rng.integers(most + 1) if donors else 0):
             piece = cut_object(choose_tile(donors, rng), label, density, rng)
-            piece["xy"] += land.spot(rng, 0.45)
+            piece["xy"] += land.random_position(rng, 0.45)
             is_higher = piece["z"] > tops[keys(piece)]
             np.maximum.at(tops, keys(piece), piece["z"].astype(float))
             owners[keys(piece)[is_higher]] = len(pieces)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gauss_jax.segmentation.asprs import BRIDGE, BUILDING, TERRAIN
+from gauss_jax.io.asprs import BRIDGE, BUILDING, TERRAIN
 
 ROW = np.dtype(
     [

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from gauss_jax.segmentation.asprs import GROUND, HIGH_NOISE, LOW, LOW_NOISE, WATER, vegetation_class
-from gauss_jax.segmentation.scenes.relief import Land
+from gauss_jax.io.asprs import GROUND, HIGH_NOISE, LOW, LOW_NOISE, WATER, vegetation_class
+from gauss_jax.segmentation.scenes.landforms import Land
 from gauss_jax.segmentation.scenes.rows import (
     heading,
     is_solid,
@@ -67,10 +67,10 @@ def _closed_canopy(
         shoots = only(rows, is_shaded & is_terrain(rows) & (rng.random(len(rows)) < rng.random()))
         shoots = np.repeat(shoots, rng.integers(1, 4))
         shoots["xy"] += rng.normal(0, 0.2, (len(shoots), 2))
-        vigour = log_uniform(rng, 0.7, 4) * np.exp(
+        growth = log_uniform(rng, 0.7, 4) * np.exp(
             0.7 * land.at(land.field(rng, 1.5, 10), shoots["xy"])
         )
-        shoots["height"] = 0.2 + vigour * rng.gamma(rng.uniform(1, 3), 0.6, len(shoots))
+        shoots["height"] = 0.2 + growth * rng.gamma(rng.uniform(1, 3), 0.6, len(shoots))
         shoots["z"] += shoots["height"]
         shoots["label"] = vegetation_class(shoots["height"])
         rows, is_shaded = joined(rows, shoots), np.append(is_shaded, np.ones(len(shoots), bool))
@@ -108,7 +108,7 @@ def _thickened(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _with_gaps(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndarray:
     """Strips overlap in places, leave holes in others, and end in the middle of a tile."""
-    across = rows["xy"] @ heading(rng)[0] - land.spot(rng)[0]
+    across = rows["xy"] @ heading(rng)[0] - land.random_position(rng)[0]
     is_thinned = (across > 0) & (rng.random(len(rows)) < rng.uniform(0.2, 0.7))
     in_hole = land.at(land.field(rng, 8, 60), rows["xy"]) > rng.uniform(1.2, 3)
     is_missed = np.abs(across) < rng.uniform(1, 8) * (rng.random() < 0.3)

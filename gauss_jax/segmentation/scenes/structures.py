@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gauss_jax.segmentation.asprs import BRIDGE, BUILDING, HIGH, OTHER, WIRE
-from gauss_jax.segmentation.scenes.relief import Land
+from gauss_jax.io.asprs import BRIDGE, BUILDING, HIGH, OTHER, WIRE
+from gauss_jax.segmentation.scenes.landforms import Land
 from gauss_jax.segmentation.scenes.rows import (
     heading,
     is_solid,
@@ -32,7 +32,7 @@ def _outside(local: np.ndarray, half_sides: np.ndarray) -> np.ndarray:
 
 def plan_building(land: Land, density: float, is_hall: bool, rng: np.random.Generator) -> Builder:
     """One to four wings. A hall is up to 280 m long, and stands on levelled ground."""
-    centre, frame = land.spot(rng), heading(rng)
+    centre, frame = land.random_position(rng), heading(rng)
     size = (
         log_uniform(rng, 15, max(20, min(140, 0.4 * land.side)))
         if is_hall
@@ -122,7 +122,7 @@ def _add_wing(
 
 def plan_bridge(land: Land, density: float, rng: np.random.Generator) -> Builder:
     """A road that crosses a river or a cutting, or another road between two embankments."""
-    centre, frame = land.spot(rng, 0.3), heading(rng)
+    centre, frame = land.random_position(rng, 0.3), heading(rng)
     half = np.array([log_uniform(rng, 5, min(70, 0.3 * land.side)), log_uniform(rng, 1.5, 18)])
     clearance, raised = rng.uniform(3, 9), rng.choice([0, rng.random(), 1])
     ends = land.height(centre + np.outer([-1, 1], half[0] * frame[0]))
@@ -171,7 +171,7 @@ def add_power_line(
     rows: np.ndarray, land: Land, density: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Wires that sag between poles, or between pylons in a corridor cleared of trees."""
-    centre, frame = land.spot(rng, 0.35), heading(rng)
+    centre, frame = land.random_position(rng, 0.35), heading(rng)
     is_street = rng.random() < 0.6
     height = rng.uniform(6, 14) if is_street else log_uniform(rng, 12, 45)
     span, arm = height * rng.uniform(4, 9), height * rng.uniform(0.05, 0.3)

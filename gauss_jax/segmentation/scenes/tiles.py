@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from gauss_jax.segmentation.asprs import (
+from gauss_jax.io.asprs import (
     BUILDING,
     GROUND,
     HIGH,
@@ -26,7 +26,8 @@ from gauss_jax.segmentation.scenes.rows import (
     log_uniform,
     only,
 )
-from gauss_jax.segmentation.tiling.terrain import Surface, points_per_square_metre, surface_through
+from gauss_jax.segmentation.tiling.detrending import HeightField, filled, sampled
+from gauss_jax.segmentation.tiling.dtm import points_per_square_metre
 
 TILE_POINTS = 1_000_000  # Held in memory: of a larger file, one square.
 DENSE = 5  # Points/m². Objects are only cut from denser tiles.
@@ -37,7 +38,7 @@ PLANT_HALF_SIDES = (0.6, 7)
 LEAST_HEIGHTS = {OTHER: 0.4, BUILDING: 2}  # Of a point around which such an object is cut.
 
 
-class Tile(NamedTuple):
+class SourceTile(NamedTuple):
     """z is above smoothed terrain, which keeps kerbs and ditches. Rows are shuffled."""
 
     rows: np.ndarray
@@ -46,7 +47,7 @@ class Tile(NamedTuple):
     seeds: dict[int, np.ndarray]  # By class, the rows around which an object can be cut.
 
 
-def read_tile(cloud: Cloud, noise_labels: list[int]) -> Tile | None:
+def read_tile(cloud: Cloud, noise_labels: list[int]) -> SourceTile | None:
     """None for a cloud with too little ground."""
     rows = _central_rows(cloud, [*NOISE, *noise_labels])
     if np.count_nonzero(rows["label"] == GROUND) < 100:
@@ -71,7 +72,7 @@ def read_tile(cloud: Cloud, noise_labels: list[int]) -> Tile | None:
     }
     standing, built = np.mean(rows["height"] > 0.5), np.mean(rows["label"] == BUILDING)
     exact = np.mean(rows["label"] <= max(NOISE))
-    return Tile(rows, density, exact * (standing + 2 * built + 0.01) ** 0.5, seeds)
+    return SourceTile(rows, density, exact * (standing + 2 * built + 0.01) ** 0.5, seeds)
 
 
 def _central_rows(cloud: Cloud, left_out: list[int]) -> np.ndarray:
@@ -91,13 +92,16 @@ def _central_rows(cloud: Cloud, left_out: list[int]) -> np.ndarray:
     return rows
 
 
-def _ground(rows: np.ndarray, pixel: float, smoothing: float) -> Surface:
-    points = np.column_stack([rows["xy"], rows["z"]])[is_terrain(rows)]
-    surface = surface_through(
-        [points], points[:, :2].min(0), points[:, :2].max(0), pixel, smoothing
-    )
-    assert surface is not None
-    return surface
+def _ground(rows: np.ndarray, pixel: float, smoothing: float) -> HeightField:
+    """The mean height of the terrain's points in each pixel, smoothed."""
+    ground = only(rows, is_terrain(rows))
+    low = ground["xy"].min(0)
+    cells = tuple(((ground["xy"] - low) // pixel).astype(int).T)
+    totals, counts = np.zeros((2, *(axis.max() + 1 for axis in cells)))
+    np.add.at(totals, cells, ground["z"].astype(float))
+    np.add.at(counts, cells, 1.0)
+    raster = ndimage.gaussian_filter(filled(totals / counts.clip(1), counts == 0), smoothing)
+    return lambda xy: sampled(raster, (xy - low).T / pixel - 0.5)
 
 
 def _to_anchors(rows: np.ndarray, pixel: float) -> np.ndarray:
@@ -115,12 +119,14 @@ def _to_anchors(rows: np.ndarray, pixel: float) -> np.ndarray:
     return offsets
 
 
-def choose_tile(tiles: list[Tile], rng: np.random.Generator) -> Tile:
+def choose_tile(tiles: list[SourceTile], rng: np.random.Generator) -> SourceTile:
     appeal = np.array([tile.appeal for tile in tiles])
     return tiles[rng.choice(len(tiles), p=appeal / appeal.sum())]
 
 
-def mosaic(tiles: list[Tile], side: float, density: float, rng: np.random.Generator) -> np.ndarray:
+def mosaic(
+    tiles: list[SourceTile], side: float, density: float, rng: np.random.Generator
+) -> np.ndarray:
     """A square around the origin, of patches from these tiles, thinned to the density."""
     smallest = min(np.ptp(tile.rows["xy"][:1000], axis=0).min() for tile in tiles)
     count = int(np.clip(np.ceil(side / max(smallest, 1) / 1.05), 2, 10))
@@ -132,7 +138,7 @@ def mosaic(tiles: list[Tile], side: float, density: float, rng: np.random.Genera
     return joined(*patches)
 
 
-def _patch(tile: Tile, side: float, density: float, rng: np.random.Generator) -> np.ndarray:
+def _patch(tile: SourceTile, side: float, density: float, rng: np.random.Generator) -> np.ndarray:
     """A square of the tile, mirrored and widened, with all that is tall made taller or lower."""
     count = int(np.clip(len(tile.rows) * 1.2 * density / tile.density, 1, len(tile.rows)))
     rows = tile.rows[(start := rng.integers(len(tile.rows) - count + 1)) : start + count]
@@ -149,7 +155,9 @@ def _patch(tile: Tile, side: float, density: float, rng: np.random.Generator) ->
     return rows
 
 
-def cut_object(tile: Tile, label: int, density: float, rng: np.random.Generator) -> np.ndarray:
+def cut_object(
+    tile: SourceTile, label: int, density: float, rng: np.random.Generator
+) -> np.ndarray:
     """What stands around a random point of this class, resized, with z above the ground."""
     seed = tile.rows[rng.choice(tile.seeds[label])]
     half_sides = np.array(

@@ -1,32 +1,33 @@
 """Grid subsampling of one region, and the features of each grid point."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 from scipy import ndimage
 
 from gauss_jax.segmentation.tiling.covariance import FEATURES_PER_SCALE, covariance_features
-from gauss_jax.segmentation.tiling.regions import TICKS_PER_METRE, cell_ticks
+from gauss_jax.segmentation.tiling.regions import Region
+from gauss_jax.segmentation.tiling.settings import FIXED_PER_METRE, Tiling
 
 AXIS_BITS = 15  # Cells along x and y of a region.
 HEIGHT_BITS = 63 - 2 * AXIS_BITS
+AXIS_PAIRS = [*itertools.combinations_with_replacement(range(3), 2)]
 RASTER_CELLS = 2  # Grid cells to a pixel of the height raster.
 GROUND_WINDOWS = (1, 3, 9, 25, 75)  # In pixels.
 
 
 class Grid(NamedTuple):
-    """The occupied cells of a region. Heights are in ticks from the corner."""
+    """The occupied cells of a region. Heights are in fixed-point units from the corner."""
 
-    corner: np.ndarray  # In ticks.
-    cell: int  # In ticks.
+    corner: np.ndarray  # In fixed-point units.
+    cell: int  # In fixed-point units.
     keys: np.ndarray  # Sorted, by x, then y, then z.
     points: np.ndarray  # (cells, 3) float32 centroids, in metres from the corner
     heights: np.ndarray  # (cells, 3): of the lowest point, the centroid and the highest point
     counts: np.ndarray
-    attributes: np.ndarray  # (cells, 3) float32 means, from 0 to 1
+    attributes: np.ndarray  # (cells, attributes) float32 means, from 0 to 1
     is_core: np.ndarray
     covariance: np.ndarray  # (cells, features) for `data.covariance_scales`
 
@@ -35,7 +36,7 @@ class Grid(NamedTuple):
 
     def offsets(self, records: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """From each raw point's centroid to the point, in metres."""
-        positions = (records["ticks"] - self.corner) / TICKS_PER_METRE
+        positions = (records["fixed"] - self.corner) / FIXED_PER_METRE
         return (positions - self.points.take(cells, axis=0)).astype(np.float32)
 
     def pixels(self, cells_per_pixel: int) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +49,7 @@ class Grid(NamedTuple):
 
 
 def _keys(records: np.ndarray, corner: np.ndarray, cell: int) -> np.ndarray:
-    x, y, z = ((records["ticks"][:, axis] - corner[axis]) // cell for axis in range(3))
+    x, y, z = ((records["fixed"][:, axis] - corner[axis]) // cell for axis in range(3))
     return (((x << AXIS_BITS) + y) << HEIGHT_BITS) + z
 
 
@@ -64,48 +65,49 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=keys[0] - 1) > 0]
 
 
-def _corner(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> np.ndarray:
-    pixel, lows, heights = cell_ticks(data) * RASTER_CELLS, [], []
-    for chunk in chunks():
-        lows.append([axis.min() for axis in chunk["ticks"].T])
-        heights += [chunk["ticks"][:, 2].copy()] if data.terrain_points else []
+def _corner(region: Region, tiling: Tiling) -> np.ndarray:
+    pixel, lows, heights = tiling.cell * RASTER_CELLS, [], []
+    for chunk in region.chunks():
+        lows.append([axis.min() for axis in chunk["fixed"].T])
+        heights += [chunk["fixed"][:, 2].copy()] if tiling.has_pillars else []
     corner = np.min(lows, axis=0) // pixel * pixel
     if heights:  # From the lowest point, one stray would move every cell's floor.
         every = np.concatenate(heights)
         every.partition(len(every) // 2)
-        corner[2] = every[len(every) // 2] - cell_ticks(data) // 2
+        corner[2] = every[len(every) // 2] - tiling.cell // 2
     return corner
 
 
-def subsample(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> Grid:
+def subsample(region: Region, tiling: Tiling) -> Grid:
     """Streams the records three times, and never holds them all."""
-    cell, corner = cell_ticks(data), _corner(chunks, data)
+    cell, corner, chunks = tiling.cell, _corner(region, tiling), region.chunks
     keys = np.zeros(0, np.int64)
     for chunk in chunks():
         keys = _distinct(np.concatenate([keys, _keys(chunk, corner, cell)]))
 
-    sums, is_core = np.zeros((7, len(keys))), np.zeros(len(keys), bool)
-    moments = np.zeros((9 * bool(data.covariance_scales), len(keys)))
+    sums, is_core = np.zeros((4 + len(tiling.attributes), len(keys))), np.zeros(len(keys), bool)
+    moments = {axes: np.zeros(len(keys)) for axes in AXIS_PAIRS if tiling.covariance_scales}
     lowest, highest = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
     for chunk in chunks():
         cells = _positions(keys, _keys(chunk, corner, cell))
-        ticks = (chunk["ticks"] - corner).T.astype(np.float64, order="C")  # Their sums are exact.
-        for total, weights in zip(sums, [None, *ticks, *chunk["attributes"].T], strict=True):
+        fixed = (chunk["fixed"] - corner).T.astype(np.float64, order="C")  # Their sums are exact.
+        for total, weights in zip(sums, [None, *fixed, *chunk["attributes"].T], strict=True):
             total += np.bincount(cells, weights, len(keys))
-        for total, (first, second) in zip(moments, itertools.product(ticks, ticks), strict=False):
-            total += np.bincount(cells, first * second, len(keys))
-        np.minimum.at(lowest, cells, ticks[2])
-        np.maximum.at(highest, cells, ticks[2])
+        for (first, second), total in moments.items():
+            total += np.bincount(cells, fixed[first] * fixed[second], len(keys))
+        np.minimum.at(lowest, cells, fixed[2])
+        np.maximum.at(highest, cells, fixed[2])
         is_core[cells[chunk["is_core"]]] = True
     sums[1:] /= sums[0]
     covariance = np.zeros((len(keys), 0))
-    if scales := data.covariance_scales:
-        covariance = covariance_features(sums[1:4].T / cell, sums[0], moments.T / cell**2, scales)
+    if scales := tiling.covariance_scales:
+        square = np.column_stack([moments[min(a, b), max(a, b)] for a, b in np.ndindex(3, 3)])
+        covariance = covariance_features(sums[1:4].T / cell, sums[0], square / cell**2, scales)
     return Grid(
         corner=corner,
         cell=cell,
         keys=keys,
-        points=(sums[1:4].T / TICKS_PER_METRE).astype(np.float32, order="C"),
+        points=(sums[1:4].T / FIXED_PER_METRE).astype(np.float32, order="C"),
         heights=np.stack([lowest, sums[3], highest]).T,
         counts=sums[0].astype(np.int64),
         attributes=(sums[4:].T / 255).astype(np.float32),
@@ -114,15 +116,15 @@ def subsample(chunks: Callable[[], Iterable[np.ndarray]], data: ConfigDict) -> G
     )
 
 
-def feature_count(data: ConfigDict) -> int:
-    count = 3 * (data.attributes != "none") + (len(GROUND_WINDOWS) + 3) * data.heights
-    return count + FEATURES_PER_SCALE * len(data.covariance_scales)
+def feature_count(tiling: Tiling) -> int:
+    count = len(tiling.attributes) + (len(GROUND_WINDOWS) + 3) * tiling.heights
+    return count + FEATURES_PER_SCALE * len(tiling.covariance_scales)
 
 
-def cell_features(grid: Grid, data: ConfigDict) -> np.ndarray:
+def cell_features(grid: Grid, tiling: Tiling) -> np.ndarray:
     """(cells, features) in float32; the attributes come first."""
-    features = list(grid.attributes.T) if data.attributes != "none" else []
-    if data.heights:
+    features = list(grid.attributes.T)
+    if tiling.heights:
         (lowest, z, highest), quarter = grid.heights.T, grid.cell / 4
         features += [(z - lowest) / quarter, (highest - z) / quarter, np.log(grid.counts) / 2]
         for ground in _ground_levels(grid.pixels(RASTER_CELLS), lowest):

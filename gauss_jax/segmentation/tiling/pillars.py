@@ -1,5 +1,5 @@
-"""The coarse scale. A pillar is a square of 4 × 4 grid cells, at all heights; its lowest cell,
-its foot, stands for it. Its features reach far beyond the network's own window."""
+"""The coarse scale. A pillar is a square of 4 × 4 voxels, at all heights, and its lowest voxel
+stands for it. Its features reach far beyond the network's own window."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,30 +8,19 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import ndimage
 
-from gauss_jax.segmentation import asprs
 from gauss_jax.segmentation.tiling.grid import Grid
 from gauss_jax.segmentation.tiling.pyramid import Level, build_pyramid
 from gauss_jax.segmentation.tiling.surfaces import raster_edges
 
 PILLAR_CELLS = 4
-# What the coarse network tells apart. The first two are terrain.
-KINDS = (
-    (asprs.GROUND,),
-    (asprs.WATER,),
-    asprs.NOISE,
-    (asprs.BUILDING,),
-    (asprs.BRIDGE,),
-    (asprs.OTHER, *asprs.VEGETATION, asprs.WIRE),
-)
-TERRAIN_KINDS, NOISE_KIND = slice(2), 2
-ATTRIBUTE_FEATURES, FEATURES = 6, 46  # The attributes come first.
+SHAPE_FEATURES = 40  # They follow each attribute of the lowest voxel, and each one's mean.
 RANKS = 6
 OPENINGS = (3, 7, 15, 41, 121)  # In pillars.
 STEPS = (0.05, 0.4, 1.1)  # Rise over run, beyond which a surface ends: level, smooth and rough.
 
 
 class Pillars(NamedTuple):
-    feet: np.ndarray  # The lowest cell of each.
+    lowest: np.ndarray  # The lowest cell of each.
     features: np.ndarray
     ranks: np.ndarray  # A pillar of rank r is the lowest in a square of 2^r × 2^r.
     of_cells: np.ndarray  # Each cell's pillar.
@@ -47,38 +36,40 @@ def build_pillars(grid: Grid, side: float) -> Pillars:
     x, y = grid.pixels(PILLAR_CELLS)
     shape, z = (x.max() + 1, y.max() + 1), grid.points[:, 2]
     pixels = x * shape[1] + y
-    lowest = np.full(shape[0] * shape[1], np.inf, np.float32)
-    np.minimum.at(lowest, pixels, z)
-    is_occupied = np.isfinite(lowest)
+    bottoms = np.full(shape[0] * shape[1], np.inf, np.float32)
+    np.minimum.at(bottoms, pixels, z)
+    is_occupied = np.isfinite(bottoms)
     of_cells = (np.cumsum(is_occupied, dtype=np.int32) - 1)[pixels]
-    heights = z - lowest[pixels]
-    feet = np.zeros(is_occupied.sum(), int)
-    np.maximum.at(feet, of_cells[heights == 0], np.flatnonzero(heights == 0))
+    heights = z - bottoms[pixels]
+    lowest = np.zeros(is_occupied.sum(), int)
+    np.maximum.at(lowest, of_cells[heights == 0], np.flatnonzero(heights == 0))
 
-    raster, where = lowest.reshape(shape), (x[feet], y[feet])
+    raster, where = bottoms.reshape(shape), (x[lowest], y[lowest])
     counts = np.zeros(shape, np.float32)
     counts[where] = np.bincount(of_cells, grid.counts)
-    wide = (*_coverage(counts), *_relief(raster, side))
-    features = [*_contents(grid, of_cells, feet, heights), *(layer[where] for layer in wide)]
-    return Pillars(feet, np.array(features, np.float32).T.copy(), _ranks(*where, z[feet]), of_cells)
+    wide = (*_coverage(counts), *_morphology(raster, side))
+    features = [*_contents(grid, of_cells, lowest, heights), *(layer[where] for layer in wide)]
+    return Pillars(
+        lowest, np.array(features, np.float32).T.copy(), _ranks(*where, z[lowest]), of_cells
+    )
 
 
 def _contents(
-    grid: Grid, of_cells: np.ndarray, feet: np.ndarray, heights: np.ndarray
+    grid: Grid, of_cells: np.ndarray, lowest: np.ndarray, heights: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """What stands on each foot. `heights` are each cell's above its own."""
+    """What stands on each lowest voxel. `heights` are each cell's above its own."""
     total = np.bincount(of_cells, grid.counts)
 
     def mean(values: np.ndarray) -> np.ndarray:
         return np.bincount(of_cells, grid.counts * values) / total
 
-    yield from grid.attributes[feet].T
+    yield from grid.attributes[lowest].T
     yield from map(mean, grid.attributes.T)
-    yield np.log(grid.counts[feet])
-    yield squashed((grid.heights[feet, 2] - grid.heights[feet, 0]) / grid.cell, 0.05)
+    yield np.log(grid.counts[lowest])
+    yield squashed((grid.heights[lowest, 2] - grid.heights[lowest, 0]) / grid.cell, 0.05)
     for low, high in ((-1, 0.15), (0.15, 0.6), (0.6, 2), (2, 8), (8, 50)):
         yield mean((heights > low) & (heights <= high))
-    gaps = np.full(len(feet), np.inf, np.float32)
+    gaps = np.full(len(lowest), np.inf, np.float32)
     np.minimum.at(gaps, of_cells, np.where(heights > 0, heights, np.inf))
     yield squashed(np.where(np.isinf(gaps), 0, gaps))
 
@@ -91,11 +82,11 @@ def _coverage(counts: np.ndarray) -> Iterator[np.ndarray]:
         yield ndimage.uniform_filter((counts > 0).astype(np.float32), window)
 
 
-def _relief(lowest: np.ndarray, side: float) -> Iterator[np.ndarray]:
-    """How each foot lies among the others. `lowest` is infinite where there is none."""
-    is_empty = np.isinf(lowest)
+def _morphology(bottoms: np.ndarray, side: float) -> Iterator[np.ndarray]:
+    """How each lowest voxel lies among the others. `bottoms` is infinite where there is none."""
+    is_empty = np.isinf(bottoms)
     gaps, sources = ndimage.distance_transform_edt(is_empty, return_indices=True)
-    z = lowest[tuple(sources)]
+    z = bottoms[tuple(sources)]
     for window in OPENINGS:
         eroded = ndimage.minimum_filter(z, window, mode="nearest")
         yield squashed(z - ndimage.maximum_filter(eroded, window, mode="nearest"))
@@ -116,7 +107,7 @@ def _relief(lowest: np.ndarray, side: float) -> Iterator[np.ndarray]:
 def _surfaces(
     z: np.ndarray, sources: np.ndarray, is_known: np.ndarray, side: float
 ) -> Iterator[np.ndarray]:
-    """Of the unbroken surface that each foot is on: its area, its spread in height, and how it
+    """Of the unbroken surface that each pillar is on: its area, its spread in height, and how it
     ends. A roof of any size drops on all sides, and the ground does not."""
     edges, heights = raster_edges(z, sources, is_known), z.ravel().astype(float)
     runs = side * edges.runs.clip(1, 3)
@@ -145,7 +136,7 @@ def _ranks(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def pillar_pyramid(feet: np.ndarray, size: int, model: ConfigDict) -> list[Level]:
-    """Of feet by falling rank, so that coarser levels keep to the ground. Neighbours are the
-    nearest on the map, so that a roof's edge sees the foot of its wall."""
-    return build_pyramid(feet, size, model, axes=2)
+def pillar_pyramid(lowest: np.ndarray, size: int, model: ConfigDict) -> list[Level]:
+    """Of pillars by falling rank, so that coarser levels keep to the ground. Neighbours are the
+    nearest on the map, so that a roof's edge sees the base of its wall."""
+    return build_pyramid(lowest, size, model, axes=2)

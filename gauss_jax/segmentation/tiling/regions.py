@@ -12,35 +12,42 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from gauss_jax.errors import GaussJaxError, choose, writing
+from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points, check_point_count
 from gauss_jax.io.scratch import scratch_folder
-from gauss_jax.segmentation.tiling.terrain import terrain_trend
+from gauss_jax.segmentation.attributes import ATTRIBUTES, attribute_bytes, relative_table
+from gauss_jax.segmentation.tiling.detrending import terrain_trend
+from gauss_jax.segmentation.tiling.settings import FIXED_PER_METRE, Tiling
 
-TICKS_PER_METRE = 100_000
 WIDEST_SPACING, LEAST_TO_JUDGE = 20, 200  # In grid cells, to the fourth neighbour; in points.
-STEPS_PER_OCTAVE, INTENSITY_GAIN = 8, 4
 OVERLAP = 1 / 16  # Of a region's side, on each edge.
-_FIELDS = [("attributes", "u1", 3), ("label", "i4"), ("index", "i8")]
-_SPILLED = np.dtype([("xyz", "f8", 3), *_FIELDS])
-RECORD = np.dtype([("ticks", "i8", 3), *_FIELDS, ("is_core", "?")])
 
 
 class Region(NamedTuple):
+    """A file of records. Each point of the cloud is in the core of exactly one region."""
+
     path: Path
-    origin: np.ndarray  # Of the ticks, in metres.
+    dtype: np.dtype
+    origin: np.ndarray  # Of the fixed-point coordinates, in metres.
+    share: float = 1  # Of its points, chosen at random, that `chunks` gives.
 
     @property
     def point_count(self) -> int:
-        return self.path.stat().st_size // RECORD.itemsize
+        return self.path.stat().st_size // self.dtype.itemsize
 
     def chunks(self) -> Iterator[np.ndarray]:
-        """Arrays of RECORD. Each point of the cloud is in the core of exactly one region."""
-        return _read(self.path, RECORD)
+        rng = np.random.default_rng(0)
+        with self.path.open("rb") as file:
+            while len(chunk := np.fromfile(file, self.dtype, CHUNK_ROWS)):
+                if self.share >= 1 or len(chunk := chunk[rng.random(len(chunk)) < self.share]):
+                    yield chunk
+
+    def metres(self, records: np.ndarray) -> np.ndarray:
+        """In the file's frame."""
+        return (records["fixed"] + np.rint(self.origin * FIXED_PER_METRE)) / FIXED_PER_METRE
 
 
 class Regions(NamedTuple):
@@ -48,105 +55,68 @@ class Regions(NamedTuple):
     point_count: int  # Noise included.
 
 
-def _read(path: Path, dtype: np.dtype) -> Iterator[np.ndarray]:
-    with path.open("rb") as file:
-        while len(chunk := np.fromfile(file, dtype, CHUNK_ROWS)):
-            yield chunk
-
-
-def _attributes(points: Points, kind: str, name: object) -> np.ndarray:
-    """Three bytes to a point; all zero where there is nothing to tell."""
-    choose("data.attributes", kind, ("rgb", "returns", "intensity", "remission", "none"))
-    if kind == "rgb":
-        if points.rgb is None:
-            raise GaussJaxError(f"{name}: has no colours, which this model needs")
-        return np.clip(points.rgb, 0, 255)
-    if kind in ("intensity", "remission"):
-        if points.intensity is None:
-            raise GaussJaxError(f"{name}: has no intensities, which this model needs")
-        if kind == "remission":  # It is calibrated, so its level counts too.
-            if points.intensity.max(initial=0) > 1:
-                raise GaussJaxError(f"{name}: has intensities above 1; this model needs 0 to 1")
-            return np.repeat(np.rint(255 * points.intensity.clip(0))[:, None], 3, axis=1)
-        octaves = np.log2(np.maximum(points.intensity, 2.0**-16), dtype=np.float32)
-        first, _, last = _attributes(points, "returns", name).T
-        return np.stack([np.clip(128 + STEPS_PER_OCTAVE * octaves, 0, 255), first, last], axis=1)
-    if kind == "returns" and points.returns is not None:
-        # Single returns look like a file without return numbers, whose writer put 1 of 1 or 0 of 0.
-        number, count = points.returns.T
-        flags = [(number == 1), (number > 1) & (number < count), (number >= count)]
-        return np.stack([flag & (count > 1) for flag in flags], axis=1) * np.uint8(255)
-    return np.zeros((len(points.xyz), 3), np.uint8)
-
-
 @contextmanager
-def split_regions(chunks: Iterable[Points], data: ConfigDict, name: object) -> Iterator[Regions]:
+def split_regions(chunks: Iterable[Points], tiling: Tiling, name: object) -> Iterator[Regions]:
     temporary = f"{tempfile.gettempdir()} (TMPDIR)"
+    fields = [("attributes", "u1", (len(tiling.attributes),)), ("label", "i4"), ("index", "i8")]
+    dtype = np.dtype([("fixed", "i8", 3), *fields, ("is_core", "?")])
     with writing(temporary), scratch_folder(Path(tempfile.gettempdir())) as scratch:
-        spill = scratch / "all"
-        count, low, high = _spill(chunks, spill, data.attributes, name)
-        _check_spacing(spill, high - low, data.grid, name)
-        side = data.region_cells * cell_ticks(data)
+        spill = Region(scratch / "all", np.dtype([("xyz", "f8", 3), *fields]), np.zeros(3))
+        count, low, high = _spill(chunks, spill, tiling.attributes, name)
+        _check_spacing(spill, high - low, tiling.grid, name)
+        side = tiling.region_cells * tiling.cell
         # Equal regions, because a sliver at the edge would be nearly all overlap.
-        extent = np.nan_to_num((high - low)[:2], neginf=0) * TICKS_PER_METRE + 2
-        sides = np.ceil(extent / np.ceil(extent / side) / cell_ticks(data)).astype(
-            int
-        ) * cell_ticks(data)
-        usual = _usual_intensity(spill, name) if data.attributes == "intensity" else None
+        extent = np.nan_to_num((high - low)[:2], neginf=0) * FIXED_PER_METRE + 2
+        sides = np.ceil(extent / np.ceil(extent / side) / tiling.cell).astype(int) * tiling.cell
+        tables = _relative_tables(spill, tiling.attributes, name)
         paths: dict[tuple[int, int], Path] = {}
-        for chunk in _read(spill, _SPILLED):
-            records = np.empty(len(chunk), RECORD)
-            records["ticks"] = np.rint((chunk["xyz"] - low) * TICKS_PER_METRE)
-            for field, *_ in _FIELDS:
+        for chunk in spill.chunks():
+            records = np.empty(len(chunk), dtype)
+            records["fixed"] = np.rint((chunk["xyz"] - low) * FIXED_PER_METRE)
+            for field, *_ in fields:
                 records[field] = chunk[field]
-            if usual is not None:  # Scanners' scales differ a hundredfold.
-                contrast = INTENSITY_GAIN * (chunk["attributes"][:, 0].astype(int) - usual)
-                records["attributes"][:, 0] = np.clip(128 + contrast, 0, 255)
+            for column, table in tables.items():
+                records["attributes"][:, column] = table[chunk["attributes"][:, column]]
             for square, members in _by_square(records, sides, int(side * OVERLAP), extent):
                 path = paths.setdefault(square, scratch / f"{square[0]}_{square[1]}")
                 with path.open("ab") as file:
                     file.write(members.data)
-        spill.unlink()
-        parts = [Region(paths[square], low) for square in sorted(paths)]
-        if data.heights and not data.terrain_points:  # Else the network finds the terrain itself.
-            parts = [_levelled(part, data) for part in parts]
+        spill.path.unlink()
+        parts = [Region(paths[square], dtype, low) for square in sorted(paths)]
+        if tiling.heights and not tiling.has_pillars:  # Else the network finds the terrain itself.
+            parts = [_detrended(part, tiling.cell) for part in parts]
         yield Regions(parts, count)
 
 
-def _usual_intensity(spill: Path, name: object) -> int:
-    chunks = _read(spill, _SPILLED)
-    counts = sum((np.bincount(c["attributes"][:, 0], minlength=256) for c in chunks), np.zeros(256))
-    if counts[0] and not counts[1:].any():
-        raise GaussJaxError(f"{name}: its intensities are all 0, and this model needs them")
-    return int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
+def _relative_tables(spill: Region, names: tuple[str, ...], name: object) -> dict[int, np.ndarray]:
+    """By column, for the attributes that are relative to the cloud's median."""
+    tables = {}
+    for column in (k for k, own in enumerate(names) if ATTRIBUTES[own].is_relative):
+        counts = (np.bincount(c["attributes"][:, column], minlength=256) for c in spill.chunks())
+        tables[column] = relative_table(sum(counts, np.zeros(256)), names[column], name)
+    return tables
 
 
-def _levelled(region: Region, data: ConfigDict) -> Region:
-    trend, path = terrain_trend(region.chunks, cell_ticks(data)), region.path.with_suffix(".level")
+def _detrended(region: Region, cell: int) -> Region:
+    trend, path = terrain_trend(region.chunks, cell), region.path.with_suffix(".level")
     with path.open("wb") as file:
         for chunk in region.chunks():
-            chunk["ticks"][:, 2] -= trend(chunk["ticks"])
+            chunk["fixed"][:, 2] -= trend(chunk["fixed"])
             file.write(chunk.data)
     region.path.unlink()
     return region._replace(path=path)
 
 
-def cell_ticks(data: ConfigDict) -> int:
-    if data.grid < 1e-4:
-        raise GaussJaxError(f"data.grid is {data.grid}; it must be at least 0.0001 m")
-    return round(data.grid * TICKS_PER_METRE)
-
-
 def _spill(
-    chunks: Iterable[Points], path: Path, attributes: str, name: object
+    chunks: Iterable[Points], spill: Region, attributes: tuple[str, ...], name: object
 ) -> tuple[int, np.ndarray, np.ndarray]:
     """Write all but noise to one file. Returns the count with noise, and the bounds without."""
     count, kept, low, high = 0, 0, np.full(3, np.inf), np.full(3, -np.inf)
-    with path.open("wb") as file:
+    with spill.path.open("wb") as file:
         for points in (chunk for chunk in chunks if len(chunk.xyz)):
-            records = np.empty(len(points.xyz), _SPILLED)
+            records = np.empty(len(points.xyz), spill.dtype)
             records["xyz"] = checked_points(points.xyz, name)
-            records["attributes"] = _attributes(points, attributes, name)
+            records["attributes"] = attribute_bytes(points, attributes, name)
             records["label"] = UNLABELLED if points.labels is None else points.labels
             records["index"] = np.arange(count, count + len(records))
             count += len(records)
@@ -179,13 +149,13 @@ def _check_bounds(low: np.ndarray, high: np.ndarray, count: int, name: object) -
         raise GaussJaxError(f"{name}: has x and y in degrees; reproject it, to UTM for example")
 
 
-def _check_spacing(spill: Path, extent: np.ndarray, grid: float, name: object) -> None:
+def _check_spacing(spill: Region, extent: np.ndarray, grid: float, name: object) -> None:
     """Millimetres taken for metres would be minutes of work, and every label wrong."""
-    count, widest = spill.stat().st_size // _SPILLED.itemsize, WIDEST_SPACING * grid
+    count, widest = spill.point_count, WIDEST_SPACING * grid
     if count < LEAST_TO_JUDGE or extent[:2].prod() < count * widest**2 / 4:
         return
     # A stray far away makes the bounds wide too, so ask the neighbours.
-    xyz = np.unique(next(_read(spill, _SPILLED))["xyz"], axis=0)
+    xyz = np.unique(next(spill.chunks())["xyz"], axis=0)
     reach = np.median(search_tree(xyz).query(xyz[:: 1 + len(xyz) // 1000], [5])[0])
     if len(xyz) >= LEAST_TO_JUDGE and reach * (min(count, CHUNK_ROWS) / count) ** 0.5 > widest:
         raise GaussJaxError(
@@ -199,7 +169,7 @@ def _by_square(
 ) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
     last, own, shifts = (extent // sides).astype(int) - (extent % sides == 0), [], []
     for axis in (0, 1):
-        square, within = np.divmod(records["ticks"][:, axis], sides[axis])
+        square, within = np.divmod(records["fixed"][:, axis], sides[axis])
         is_late, is_early = within >= sides[axis] - overlap, within < overlap
         own.append(square)
         shifts.append(np.clip(square + is_late - is_early, 0, last[axis]) - square)

@@ -34,7 +34,7 @@ class Land:
     def slope(self, raster: np.ndarray) -> np.ndarray:
         return np.hypot(*np.gradient(raster, self.pixel))
 
-    def spot(self, rng: np.random.Generator, reach: float = 0.5) -> np.ndarray:
+    def random_position(self, rng: np.random.Generator, reach: float = 0.5) -> np.ndarray:
         return (rng.uniform(-reach, reach, 2) * self.side).astype(np.float32)
 
     def field(
@@ -153,7 +153,7 @@ def _add_terraces(land: Land, rng: np.random.Generator) -> None:
 
 def _add_earthwork(land: Land, rng: np.random.Generator) -> None:
     """A bank, a ditch, a road cut into the slope, or a terrace behind a retaining wall."""
-    along, across = np.moveaxis((land.xy - land.spot(rng)) @ heading(rng).T, -1, 0)
+    along, across = np.moveaxis((land.xy - land.random_position(rng)) @ heading(rng).T, -1, 0)
     across = across + along**2 * rng.normal(0, 0.002)
     half_width, kind = log_uniform(rng, 0.5, 14), rng.random()
     outside = np.abs(across) - half_width

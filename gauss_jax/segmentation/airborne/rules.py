@@ -5,23 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from gauss_jax.segmentation import asprs
+from gauss_jax.io import asprs
+from gauss_jax.segmentation.stages import FlushRoofs, Lakes, Mounds, Stages
 from gauss_jax.segmentation.tiling.grid import Grid
 from gauss_jax.segmentation.tiling.surfaces import raster_edges
 
 PIXEL = 1.0  # Metres, as are all lengths here.
 TERRAIN_FIRST = 64  # Above every code.
 BY_RULE = 0.5  # The confidence of a label that overrules the network's.
-# A mound: ground that is cut off by a steeper rise than this, from lower ground on most sides.
-STEP, STEEPEST, LONGEST_RUN = 0.3, 0.4, 5
-MOUND_AREA, MOUND_DROPS, SURE = 60, 0.8, 0.8
-# A roof without walls: this share of its outline meets the ground within this height and distance.
-FLUSH_SHARE, FLUSH_STEP, FLUSH_RUN = 0.7, 0.8, 3
-# A lake: level, mostly called water, and below its banks.
-LEAST_SEED, MOST_SEEDS, LEAST_WATER = 30, 40, {True: 0.3, False: 0.5}
-LEVEL, LEAST_BANK, BANK_WIDTH = 0.08, 0.2, 8
-PATCHY = 0.5  # Of the usual returns. Water mirrors pulses away, which is evidence of its own.
-SWELL_WIDTH, STEEPEST_WATER, SLOPE_PER_WAVE = 15, 0.004, 0.08
+LONGEST_RUN, MOST_SEEDS, SWELL_WIDTH = 5, 40, 15
 
 
 class Cells(NamedTuple):
@@ -60,13 +52,13 @@ class Patches:
         is_roof = (labels == asprs.BUILDING) & (not keeps_ground)
         self._roof_points.append((records["index"][is_roof], cells[is_roof].astype(np.int32)))
 
-    def apply_rules(self, labels: np.ndarray, confidence: np.ndarray) -> None:
+    def apply_rules(self, labels: np.ndarray, confidence: np.ndarray, stages: Stages) -> None:
         """To the whole cloud's labels, in place."""
         cells = self._cells._replace(labels=self._cells.labels % TERRAIN_FIRST)
         was_roof = cells.labels == asprs.BUILDING
-        lower_flush_roofs(cells)
-        remove_mounds(cells)
-        settle_water(cells)
+        lower_flush_roofs(cells, stages.flush_roofs)
+        remove_mounds(cells, stages.mounds)
+        settle_water(cells, stages.lakes)
         roofs = [(rows[was_roof[own]], own[was_roof[own]]) for rows, own in self._roof_points]
         for rows, own in self._terrain_points + roofs:
             is_changed = cells.labels[own] != labels[rows]
@@ -95,10 +87,10 @@ class _Terrain:
         return np.bincount(self.pixels, values, np.prod(self.shape)).reshape(self.shape)
 
 
-def lower_flush_roofs(cells: Cells) -> None:
+def lower_flush_roofs(cells: Cells, stage: FlushRoofs) -> None:
     """Far from its rim, a plateau looks like a wide roof. But the ground runs on into it."""
     is_roof = cells.labels == asprs.BUILDING
-    if not is_roof.any():
+    if not (stage.enabled and is_roof.any()):
         return
     terrain = _Terrain(cells)
     tops = np.full(np.prod(terrain.shape), -np.inf, np.float32)
@@ -109,29 +101,29 @@ def lower_flush_roofs(cells: Cells) -> None:
     roofs, count = ndimage.label(ndimage.binary_fill_holes(is_built[tuple(nearest)]))
     is_outline = (roofs > 0) & ~ndimage.binary_erosion(roofs > 0)
     steps = tops.reshape(terrain.shape)[tuple(nearest)] - ndimage.minimum_filter(terrain.z, 3)
-    is_flush = (np.abs(steps) < FLUSH_STEP) & (terrain.gaps <= FLUSH_RUN)
+    is_flush = (np.abs(steps) < stage.step) & (terrain.gaps <= stage.run)
     is_flush[[0, -1]] = is_flush[:, [0, -1]] = False
     flush, whole = (
         np.bincount(roofs[is_outline], w[is_outline], count + 1) for w in (is_flush, is_outline)
     )
-    is_lowered = (flush > FLUSH_SHARE * whole)[roofs].ravel()[terrain.pixels]
+    is_lowered = (flush > stage.share * whole)[roofs].ravel()[terrain.pixels]
     cells.labels[is_roof & is_lowered] = asprs.GROUND
 
 
-def remove_mounds(cells: Cells) -> None:
+def remove_mounds(cells: Cells, stage: Mounds) -> None:
     """A few roof or crown points that pass for ground would raise a mound in the terrain."""
     terrain = _Terrain(cells)
-    if not terrain.is_terrain.any():
+    if not (stage.enabled and terrain.is_terrain.any()):
         return
     edges = raster_edges(terrain.z, terrain.sources, np.ones(terrain.shape, bool))
-    steepest = STEP + STEEPEST * PIXEL * edges.runs.clip(1, LONGEST_RUN)
+    steepest = stage.step + stage.steepest * PIXEL * edges.runs.clip(1, LONGEST_RUN)
     surface, owners, falls = edges.surfaces(np.abs(edges.drops) < steepest)
     count, own = surface.max() + 1, surface[terrain.pixels]
     border = np.bincount(owners, minlength=count).clip(1)
     points = np.bincount(own, terrain.is_terrain, count).clip(1)
-    is_mound = np.bincount(owners, falls > 0, count) / border > MOUND_DROPS
-    is_mound &= np.bincount(surface, terrain.counts.ravel() > 0) * PIXEL**2 < MOUND_AREA
-    is_mound &= np.bincount(own, terrain.is_terrain * cells.confidence, count) / points < SURE
+    is_mound = np.bincount(owners, falls > 0, count) / border > stage.dropping_share
+    is_mound &= np.bincount(surface, terrain.counts.ravel() > 0) * PIXEL**2 < stage.largest_area
+    is_mound &= np.bincount(own, terrain.is_terrain * cells.confidence, count) / points < stage.sure
 
     built, grown = (
         ndimage.uniform_filter(terrain.total(np.isin(cells.labels, codes)), 7).ravel()[
@@ -144,46 +136,46 @@ def remove_mounds(cells: Cells) -> None:
     cells.labels[rows] = np.where(built > grown, asprs.BUILDING, plants)[rows]
 
 
-def settle_water(cells: Cells) -> None:
+def settle_water(cells: Cells, stage: Lakes) -> None:
     """Calm water and a level field look alike from near, but only water lies below its banks."""
     is_water = cells.labels == asprs.WATER
-    if not is_water.any():
+    if not (stage.enabled and is_water.any()):
         return
     terrain = _Terrain(cells)
     shares = (terrain.total(is_water) / terrain.counts.clip(1))[tuple(terrain.sources)]
     is_seen, is_built = terrain.counts > 0, terrain.total(cells.labels == asprs.BUILDING) > 0
-    seeds = ndimage.label((shares > 0.5) & (terrain.gaps < BANK_WIDTH))[0]
+    seeds = ndimage.label((shares > 0.5) & (terrain.gaps < stage.bank_width))[0]
     sizes = np.bincount(seeds[is_seen], minlength=seeds.max() + 1)[1:]
     returns = terrain.total(cells.labels > 0)
     # Roofs and open ground have about a cell of the grid for each pulse; crowns have more.
     dry = ndimage.uniform_filter(returns, 7)[is_seen & (seeds == 0)]
     usual_returns = np.quantile(dry, 0.25) if len(dry) else 0
     lakes, is_settled = np.zeros((2, *terrain.shape), bool)
-    for number in np.argsort(-sizes)[: min(MOST_SEEDS, np.sum(sizes >= LEAST_SEED))]:
+    for number in np.argsort(-sizes)[: min(MOST_SEEDS, np.sum(sizes >= stage.least_seed))]:
         seed = (seeds == number + 1) & is_seen
-        is_patchy = bool(returns[seeds == number + 1].mean() < PATCHY * usual_returns)
-        if is_settled[seed].mean() > 0.5 or not (is_patchy or _is_level(terrain.z, seed)):
+        is_patchy = bool(returns[seeds == number + 1].mean() < stage.few_returns * usual_returns)
+        if is_settled[seed].mean() > 0.5 or not (is_patchy or _is_level(terrain.z, seed, stage)):
             continue
         level = np.median(terrain.z[seed])
         waves = 3 * np.median(np.abs(terrain.z[seed] - level))
-        pools = ndimage.label(np.abs(terrain.z - level) <= LEVEL + waves)[0]
+        pools = ndimage.label(np.abs(terrain.z - level) <= stage.level + waves)[0]
         pool = np.isin(pools, pools[seed]) & (pools > 0) | (seeds == number + 1)
         is_settled |= pool
-        shore = ndimage.maximum_filter(pool & is_seen, 2 * BANK_WIDTH + 1)
+        shore = ndimage.maximum_filter(pool & is_seen, 2 * stage.bank_width + 1)
         banks = terrain.z[shore & is_seen & ~pool] - level
-        has_banks = np.sum(banks > LEAST_BANK) > max(len(banks), np.sum(shore & is_built)) / 3
+        has_banks = np.sum(banks > stage.least_bank) > max(len(banks), np.sum(shore & is_built)) / 3
         is_open = not (len(banks) > 0.02 * seed.sum() or (shore & is_built).any())  # The open sea.
-        if shares[pool & is_seen].mean() > LEAST_WATER[is_patchy] and (has_banks or is_open):
+        if shares[pool & is_seen].mean() > stage.least_shares[is_patchy] and (has_banks or is_open):
             lakes |= pool
     found = np.where(lakes.ravel()[terrain.pixels], asprs.WATER, asprs.GROUND)
     cells.labels[terrain.is_terrain] = found[terrain.is_terrain]
 
 
-def _is_level(z: np.ndarray, seed: np.ndarray) -> bool:
+def _is_level(z: np.ndarray, seed: np.ndarray, stage: Lakes) -> bool:
     """With the waves smoothed away. The higher they are, the more of a swell is allowed."""
     (box,) = ndimage.find_objects(seed.astype(np.int8))
     z, seed = np.pad(z[box], 1, "edge"), np.pad(seed[box], 1)
     sums, weights = (ndimage.uniform_filter(1.0 * part, SWELL_WIDTH) for part in (z * seed, seed))
     smooth = sums / weights.clip(1e-9)
     slope = np.median(np.hypot(*np.gradient(smooth, PIXEL))[seed])
-    return bool(slope < STEEPEST_WATER + SLOPE_PER_WAVE * np.median(np.abs(z - smooth)[seed]))
+    return bool(slope < stage.steepest + stage.slope_per_wave * np.median(np.abs(z - smooth)[seed]))

@@ -1,4 +1,7 @@
-"""The terrain of labelled ground: its mean height in each cell, triangulated across gaps."""
+"""The digital terrain model (DTM): the ground's mean height in each cell, and a TIN across gaps.
+
+Terrain rasters, heights above the ground, vegetation classes and the terrain error all use it.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -10,6 +13,7 @@ lazy from scipy.interpolate import LinearNDInterpolator
 from gauss_jax.geometry.points import search_tree
 
 HALF = 1 << 30  # Cell numbers may be negative.
+CELL = 1.0  # Metres, unless a raster is asked for at another size.
 
 
 def cell_keys(xy: np.ndarray, cell: float) -> np.ndarray:
@@ -22,10 +26,10 @@ def key_cells(keys: np.ndarray) -> np.ndarray:
     return np.stack([keys >> 31, keys & 2 * HALF - 1], axis=1) - HALF
 
 
-class Ground:
+class Dtm:
     """From chunks of ground points, in metres."""
 
-    def __init__(self, chunks: Iterable[np.ndarray], cell: float) -> None:
+    def __init__(self, chunks: Iterable[np.ndarray], cell: float = CELL) -> None:
         self.cell, self.keys = cell, np.zeros(0, np.int64)
         sums: np.ndarray = np.zeros(0)
         counts: np.ndarray = np.zeros(0)
@@ -44,6 +48,19 @@ class Ground:
         if not is_known.all():
             heights[~is_known] = self._span(key_cells(keys[~is_known]))
         return heights
+
+    def heights_above(self, xyz: np.ndarray) -> np.ndarray:
+        """Of points, above the bilinear surface through the cells' centres."""
+        where = xyz[:, :2] / self.cell - 0.5
+        (x, y), (keys, rows) = (where % 1).T, np.unique(cell_keys(where, 1), return_inverse=True)
+        corners, back = np.unique(keys + np.c_[[0, 1, 2 * HALF, 2 * HALF + 1]], return_inverse=True)
+        a, b, c, d = self.heights(corners)[back].take(rows, axis=1)
+        return xyz[:, 2] - (a + (b - a) * y) * (1 - x) - (c + (d - c) * y) * x
+
+    @property
+    def centres(self) -> np.ndarray:
+        """Of the cells that have ground."""
+        return (key_cells(self.keys) + 0.5) * self.cell
 
     def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
@@ -71,3 +88,12 @@ class Ground:
             return heights
 
         return span
+
+
+def points_per_square_metre(chunks: Iterable[np.ndarray]) -> float:
+    """Of chunks of positions in metres, over the 4 m squares that hold any."""
+    count, squares = 0, set()
+    for xy in chunks:
+        count += len(xy)
+        squares |= {*np.unique((xy[:, :2] // 4).astype(np.int64) @ [1 << 31, 1])}
+    return count / (16 * len(squares))

@@ -1,0 +1,32 @@
+"""Ground that is known rules out some classes around it."""
+
+import numpy as np
+
+from gauss_jax.geometry.points import search_tree
+from gauss_jax.io import asprs
+from gauss_jax.segmentation.stages import KnownGround
+from gauss_jax.segmentation.tiling.dtm import Dtm
+from gauss_jax.segmentation.tiling.regions import Region
+
+STANDING = [code for code, own in asprs.CLASSES.items() if not own.may_be_flat]
+
+
+class KeptGround:
+    """The points of a region that their file labels as ground."""
+
+    def __init__(self, region: Region, stage: KnownGround) -> None:
+        self._region, self._stage = region, stage
+        self._dtm = Dtm(region.metres(c[c["label"] == asprs.GROUND]) for c in region.chunks())
+        self._tree = search_tree(self._dtm.centres)
+
+    def allowed(self, records: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """(points, classes)."""
+        allowed, stage = np.ones((len(records), len(codes)), bool), self._stage
+        if self._tree.n:
+            xyz = self._region.metres(records)
+            gaps, above = self._tree.query(xyz[:, :2])[0], np.abs(self._dtm.heights_above(xyz))
+            is_off = above > stage.thickness + stage.steepest * gaps
+            is_on = (above < stage.thickness) & (gaps < 2 * stage.thickness)
+            allowed[np.ix_(is_off, np.isin(codes, asprs.TERRAIN))] = False
+            allowed[np.ix_(is_on, np.isin(codes, STANDING))] = False
+        return allowed | ~allowed.any(1, keepdims=True)

@@ -1,0 +1,78 @@
+"""The settings of each stage around the airborne network, in the order in which they run.
+
+A run stores them as `config.stages`. Lengths are in metres. `docs/model-aerial.md` gives what each
+stage gains.
+"""
+
+from dataclasses import dataclass
+
+from gauss_jax.stages import Stage
+
+
+@dataclass(frozen=True)
+class Denoising(Stage):
+    """What the coarse network calls noise is taken out, and it reads the surroundings again."""
+
+    rounds: int = 3  # A pillar shows only its lowest voxel, so one stray can hide another.
+    reach: float = 40.0
+
+
+@dataclass(frozen=True)
+class KnownGround(Stage):
+    """With `--keep 2`, what lies far from the kept ground is not ground, and what lies on it does
+    not stand."""
+
+    thickness: float = 0.25
+    steepest: float = 0.5  # Rise over run, by which the ground may depart from the known nearby.
+
+
+@dataclass(frozen=True)
+class FlushRoofs(Stage):
+    """A roof is a plateau if this share of its outline meets the ground."""
+
+    share: float = 0.7
+    step: float = 0.8  # Within this height,
+    run: float = 3.0  # and this distance.
+
+
+@dataclass(frozen=True)
+class Mounds(Stage):
+    """Unsure ground that drops steeply on most sides takes the class of what is around it."""
+
+    step: float = 0.3
+    steepest: float = 0.4
+    largest_area: float = 60.0
+    dropping_share: float = 0.8
+    sure: float = 0.8
+
+
+@dataclass(frozen=True)
+class Lakes(Stage):
+    """Water must be level and lie below its banks; the rest of such a pool is water too."""
+
+    least_seed: int = 30  # Square metres that the network calls water.
+    least_shares: tuple[float, ...] = (0.5, 0.3)  # Of the pool; the second where returns are few.
+    few_returns: float = 0.5  # Of the usual count. Water mirrors pulses away.
+    level: float = 0.08
+    least_bank: float = 0.2
+    bank_width: int = 8
+    steepest: float = 0.004
+    slope_per_wave: float = 0.08
+
+
+@dataclass(frozen=True)
+class FarStrays(Stage):
+    """A few points with a region to themselves, such as one at the origin, are noise."""
+
+    most_points: int = 10
+    least_cloud: int = 1000  # Points that another region must have.
+
+
+@dataclass(frozen=True)
+class Stages:
+    denoising: Denoising = Denoising()
+    known_ground: KnownGround = KnownGround()
+    flush_roofs: FlushRoofs = FlushRoofs()
+    mounds: Mounds = Mounds()
+    lakes: Lakes = Lakes()
+    far_strays: FarStrays = FarStrays()
