@@ -10,6 +10,7 @@ import numpy as np
 
 from gauss_jax import tasks
 from gauss_jax.errors import GaussJaxError, choose
+from gauss_jax.io.changes import file_state
 from gauss_jax.io.output import staged_folder
 from gauss_jax.layers.stpc import AGGREGATIONS
 from gauss_jax.matching.evaluation.published import LAYER_ABLATION
@@ -74,16 +75,9 @@ def _evaluation(
 ) -> dict[str, Any]:
     """Kept in `folder`, so that an interrupted study scores nothing twice."""
     opened = open_run(run, checkpoint)
-    data = (
-        [p for p in (Path(args.data), *sorted(Path(args.data).rglob("*"))) if p.is_file()]
-        if args.data
-        else []
-    )
-    key = [
-        checksum(flatten(opened.variables)),
-        [args.limit, args.split, args.votes],
-        [[str(p), p.stat().st_ctime_ns] for p in data],
-    ]
+    data = [Path(args.data), *sorted(Path(args.data).rglob("*"))] if args.data else []
+    states = [[str(path), *file_state(path)] for path in data if path.is_file()]
+    key = [checksum(flatten(opened.variables)), [args.limit, args.split, args.votes], states]
     stored = folder / f"scored_{checkpoint}.json"
     if stored.exists() and (record := json.loads(stored.read_text()))["key"] == key:
         return record

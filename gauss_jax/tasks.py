@@ -14,9 +14,9 @@ lazy from absl import flags
 lazy from ml_collections import ConfigDict, config_flags
 
 from gauss_jax import runtime
+from gauss_jax.choices import SHIPPED
 from gauss_jax.errors import GaussJaxError, first_line, reading, writing
 from gauss_jax.io.output import is_ours, staged_folder
-lazy from gauss_jax.choices import SHIPPED
 lazy from gauss_jax.training import loop
 lazy from gauss_jax.training.config import check_training, completed, from_stored
 lazy from gauss_jax.training.definition import Selection, load_run, task_definition
@@ -55,14 +55,17 @@ def load_config(name: str, *overrides: str) -> ConfigDict:
     stored = _stored_config(path) if path.suffix == ".json" else None
     try:
         # ml-collections' own loader of files needs `load_module`, which Python 3.15 lacks.
-        config = runpy.run_path(str(path))["get_config"]() if stored is None else stored
+        get_config = (
+            runpy.run_path(str(path)).get("get_config") if stored is None else lambda: stored
+        )
+        if not get_config:
+            raise GaussJaxError("has no function get_config")
+        config = get_config()
         config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
         unused = values(argv)[1:]
         config = values.config
     except Exception as error:  # A config is the user's own Python, and may raise anything.
         cause = error.__context__ if isinstance(error, AttributeError) else error
-        if isinstance(cause, KeyError) and cause.args == ("get_config",):
-            raise GaussJaxError(f"{name}: has no function get_config") from error
         if isinstance(cause, KeyError):  # ml-collections adds the nearest key on a second line.
             key = str(cause.args[0]).replace("\n", ". ")
             raise GaussJaxError(f"{name}: has no key {key}") from error

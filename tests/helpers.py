@@ -29,7 +29,10 @@ def tiny_config(name, *overrides):
 
 def start_training(name, workdir, *arguments, devices=1, **options):
     command = [sys.executable, ROOT / "train.py", f"--config={tiny(name)}", f"--workdir={workdir}"]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_NUM_CPU_DEVICES"}
+    environment |= {"JAX_PLATFORMS": "cpu"} | (
+        {"JAX_NUM_CPU_DEVICES": str(devices)} if devices else {}
+    )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen([*command, *arguments], env=environment, **pipes, **options)
 

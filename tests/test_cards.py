@@ -15,7 +15,7 @@ from gauss_jax.training.config import conflicts
 from gauss_jax.training.runs import open_run
 from tests.helpers import ROOT
 
-SLACK = 0.1
+SLACK = 0.03
 
 
 def stated(model, row):
@@ -38,9 +38,8 @@ def test_a_config_has_the_settings_of_each_shipped_model(name):
 )
 @pytest.mark.slow
 def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
-    # Only FAUST1k has more pairs than these.
     benchmark = Benchmark(
-        scored_shapes(open_run("human"), str(real_data / "matching" / folder)), 20
+        scored_shapes(open_run("human"), str(real_data / "matching" / folder)), None
     )
     found = score(gauss_jax.load("human"), benchmark, benchmark.conditions(True)[0])
     assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
@@ -74,7 +73,7 @@ def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
 def test_partial_scans_are_as_good_as_their_card(folder, row, real_data):
     place, network = real_data / "matching/faust_partial" / folder, gauss_jax.load("human")
     parts, wholes = read_parts(place), read_collection(real_data / "matching/faust_remeshed")
-    pairs = cyclic_pairs(len(parts))[::2]
+    pairs = cyclic_pairs(len(parts))
     found = [score_part(network, parts[i], wholes[j], i) for i, j in pairs]
     assert np.mean([pair["error"] for pair in found]) < (1 + SLACK) * stated("human", row)
     assert all(pair["is confident"] for pair in found)

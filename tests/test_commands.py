@@ -11,6 +11,8 @@ import pytest
 import gauss_jax
 from gauss_jax.bodies.creatures import creature
 from gauss_jax.io.ply import write_ply
+from gauss_jax.matching.evaluation.protocol import in_disguise
+from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.training.runs import open_run
 from gauss_jax.training.stored import FORMAT_VERSION
 from tests.helpers import ROOT, command, refusal, tiny
@@ -41,6 +43,29 @@ def test_runs_stored_in_any_format_give_the_same_outputs_and_resume(name, stored
         "train", "--config", tiny(name), "--workdir", stored_runs / name, "--config.train.steps=7"
     )
     assert open_run(stored_runs / name).step == 7
+
+
+@pytest.mark.parametrize("name", ["none", "remission"])
+@pytest.mark.parametrize("stored_runs", ["4_variants"], indirect=True)
+def test_runs_whose_attributes_were_padded_give_the_same_outputs(name, stored_runs, monkeypatch):
+    monkeypatch.chdir(stored_runs)
+    found = gauss_jax.segment("cloud.ply", name, return_confidence=True)[1]
+    np.testing.assert_allclose(found, np.load(f"{name}.npy"), atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["none", "remission", "self_trained"])
+@pytest.mark.parametrize("stored_runs", ["4_variants"], indirect=True)
+def test_runs_with_migrated_weights_resume(name, stored_runs, monkeypatch):
+    monkeypatch.chdir(stored_runs)
+    command("train", f"--config={name}/config.json", "--workdir", name, "--config.train.steps=3")
+    assert open_run(name).step == 3
+
+
+@pytest.mark.parametrize("stored_runs", ["4_variants"], indirect=True)
+def test_a_self_trained_run_of_format_4_is_still_known_as_one(stored_runs):
+    network = gauss_jax.load(stored_runs / "self_trained")
+    assert network.encode(creature(np.random.default_rng(1))).quality.uses_flow
 
 
 def test_an_imported_state_dict_remaps_and_matches(tmp_path, capsys):
@@ -128,8 +153,6 @@ SMALL = {
     "train_on_laz": "model.widths=(8,) model.blocks=(1,) model.ratios=(4,) data.crop_points=1024",
     "train_paper_model": "model.width=8 model.layers=1 model.head_width=2 model.lift_widths=() "
     "model.feed_forward_width=8 train.batch_size=2 train.steps=2",
-    "match_new_kind": "model.anchors=64 model.width=32 model.coarse_width=32 model.layers=0 "
-    "model.coarse_layers=1 data.points=128 train.steps=2 train.init_from=",
 }
 
 
@@ -137,8 +160,7 @@ SMALL = {
     ("name", "low", "high"),
     [
         ("match_scans", 0, 2),
-        ("register_scans", 0, 0.3),
-        ("match_new_kind", 0, 49),  # After two steps, it must not be confident.
+        ("register_scans", 0, 0.15),
         ("train_paper_model", 5, 60),
         ("classify_survey", 0, 15),
         ("own_flax_model", 70, 100),
@@ -150,3 +172,24 @@ def test_examples_reach_what_they_print(name, low, high, tmp_path):
     settings = (f"--config.{setting}" for setting in SMALL.get(name, "").split())
     printed = python(ROOT / f"examples/{name}.py", tmp_path, *settings)
     assert low <= float(re.search(r"([\d.]+)(%| cm)", printed)[1]) <= high
+
+
+@pytest.mark.slow
+def test_one_mesh_teaches_the_matcher_a_new_kind_of_shape(tmp_path):
+    """The example, cut short. It never sees a true correspondence."""
+    settings = "--config.train.steps=150", "--config.data.points=256"
+    python(ROOT / "examples/match_new_kind.py", tmp_path, *settings)
+    rng = np.random.default_rng(7)
+    pairs = [(creature(rng), creature(rng)) for _ in range(5)]
+
+    def error(model):
+        network, errors = gauss_jax.load(model), []
+        for a, b in pairs:
+            disguised, rows = in_disguise(b, rng)
+            found = rows[gauss_jax.match(a, disguised, network).a_to_b]
+            errors.append(GeodesicError(b).errors(found, np.arange(len(found))))
+        return np.mean(errors)
+
+    learnt, before = error(tmp_path / "run"), error("human")
+    print(learnt, before)
+    assert learnt < min(0.05, before / 4)

@@ -1,9 +1,5 @@
 """The `fast` config's short cuts leave a plain network, and its loss teaches what it should."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
@@ -19,7 +15,7 @@ from gauss_jax.matching.paper.model import PairTransformer, build_model
 from gauss_jax.matching.paper.planes import slow_planes
 from gauss_jax.runtime import usable_cores
 from gauss_jax.training.stored import flatten
-from tests.helpers import ROOT, tiny
+from tests.helpers import finish, start_training
 from tests.oracles import dense_pair_transformer
 
 SMALL = "model.width=32", "model.layers=2", "model.feed_forward_width=32", "train.batch_size=4"
@@ -95,6 +91,19 @@ def test_the_full_size_recipe_has_the_papers_network():
 @pytest.mark.slow
 def test_each_core_can_be_a_device(tmp_path):
     settings = "--config.train.device_per_core=True", "--config.train.steps=1"
-    program = sys.executable, ROOT / "train.py", f"--config={tiny('pair')}", f"--workdir={tmp_path}"
-    subprocess.run([*program, *settings], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    finish(start_training("pair", tmp_path, *settings, devices=None))
     assert f"on {min(usable_cores(), 6)} × cpu" in (tmp_path / "log.txt").read_text("utf-8")
+
+
+def test_headings_follow_their_schedule_and_keep_bodies_upright():
+    def pairs(*settings):
+        source = tasks.build_task(
+            fast_config("train.steps=2", "train.batch_size=16", *settings)
+        ).batch
+        return [source(step)["x"] for step in range(2)]
+
+    plain, turned = pairs("data.headings=()"), pairs("data.headings=(0,1)")
+    np.testing.assert_array_equal(turned[0], plain[0])
+    np.testing.assert_allclose(turned[1][..., 1], plain[1][..., 1], atol=1e-5)
+    np.testing.assert_allclose(*(np.linalg.norm(x[1], axis=-1) for x in (turned, plain)), atol=1e-5)
+    assert np.abs(turned[1] - plain[1]).mean() > 0.03

@@ -17,8 +17,12 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import sample_surface, vertex_areas
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.shapes import read_shape
+from gauss_jax.matching.config import template_config
 from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.matching.evaluation.scoring import GeodesicError
+from gauss_jax.training.config import completed
+from gauss_jax.training.export import export_run
+from gauss_jax.training.runs import open_run
 from tests.helpers import command, refusal
 from tests.scans import A, B, chair, part_of, visible
 
@@ -204,3 +208,13 @@ def test_landmarks_in_other_units_are_refused(tmp_path, capsys):
     np.savetxt(marks := tmp_path / "marks.txt", A.vertices[[7, 900]] * [[1], [1000]])
     line = refusal(capsys, "match", a, a, "--out", tmp_path / "out", "--landmarks", marks)
     assert "landmark 2 is far from A" in line
+
+
+def test_a_run_keeps_the_settings_of_its_stages(tmp_path):
+    run = open_run("human")
+    config = completed(run.config, template_config())
+    config.stages.overlap.enabled = False
+    export_run(run._replace(config=config), tmp_path / "changed.npz")
+    bust = part_of(A, load_body().template[:, 1] > np.median(load_body().template[:, 1]))
+    assert gauss_jax.match(bust, B).has_match_b.mean() < 0.7
+    assert gauss_jax.match(bust, B, tmp_path / "changed.npz").has_match_b.mean() > 0.98

@@ -6,9 +6,8 @@ import trimesh
 from PIL import Image
 from plyfile import PlyData
 
-from gauss_jax.io.colours import read_colours
-from gauss_jax.io.polygons import read_polygons, write_mesh
-from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.mesh_writing import write_mesh
+from gauss_jax.io.shapes import ShapeFile, read_shape
 
 OBJ = """mtllib skin.mtl
 v 0 0 0
@@ -38,12 +37,12 @@ def test_a_mesh_keeps_its_polygons_and_uvs(suffix, tmp_path):
     (source := tmp_path / "in.obj").write_text(OBJ)
     (tmp_path / "fits").mkdir()
     moved, out = read_shape(source).vertices + 6e6 + 0.001, tmp_path / f"fits/out{suffix}"
-    write_mesh(out, moved, read_polygons(source), RGB, {}, out.parent)
-    found = read_polygons(out)
+    write_mesh(out, moved, ShapeFile(source).polygons(), RGB, {}, out.parent)
+    found = ShapeFile(out).polygons()
     np.testing.assert_allclose(read_shape(out).vertices, moved, atol=1e-5, rtol=0)
     assert (found.corners.tolist(), found.sizes.tolist()) == ([0, 1, 2, 3, 1, 4, 2], [4, 3])
     assert found.uvs[found.uv_corners].tolist() == CORNER_UVS
-    np.testing.assert_array_equal(read_colours(out, moved, None), RGB)
+    np.testing.assert_array_equal(ShapeFile(out).colours(), RGB)
     if suffix == ".ply":
         assert np.concatenate(PlyData.read(out)["face"]["texcoord"]).tolist() == [
             *np.ravel(CORNER_UVS)
@@ -61,7 +60,7 @@ def test_a_texture_gives_colours_and_uvs(suffix, tmp_path):
     uvs = np.column_stack([np.full(len(is_up), 0.5), np.where(is_up, 0.9, 0.1)])
     mesh.visual = trimesh.visual.TextureVisuals(uvs, image=Image.fromarray(image))
     mesh.export(path := tmp_path / f"ball{suffix}")
-    colours, polygons = read_colours(path, read_shape(path).vertices, None), read_polygons(path)
+    colours, polygons = ShapeFile(path).colours(), ShapeFile(path).polygons()
     assert colours.tolist() == np.where(is_up[:, None], RGB[0], RGB[2]).tolist()
     np.testing.assert_allclose(polygons.uvs[polygons.uv_corners], uvs[polygons.corners], atol=1e-6)
 
@@ -80,5 +79,5 @@ def test_a_texture_gives_colours_and_uvs(suffix, tmp_path):
 )
 def test_colours_are_told_from_normals(name, start, tail, expected, tmp_path):
     (path := tmp_path / name).write_text(f"{start}0.5 0.25 0.5 {tail}\n0.1 0.7 0.3 {tail}\n")
-    found = read_colours(path, read_shape(path).vertices, None)
+    found = ShapeFile(path).colours()
     assert found.tolist() == [[51, 102, 153]] * 2 if expected else found is None

@@ -20,10 +20,11 @@ from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry
+from gauss_jax.matching.template.scanning import mesh_surfels, simulate_scan
 from gauss_jax.training.export import export_run
 from gauss_jax.training.runs import open_run
 from tests.helpers import assert_identical, stored_arrays, tiny_config
-from tests.scans import A, B
+from tests.scans import A, B, cloud_of
 
 REST = Shape(load_body().template.astype(float), load_body().faces)
 
@@ -85,6 +86,9 @@ def test_an_unlabelled_folder_trains_resumes_and_is_evaluated(tmp_path, monkeypa
     assert "second.ply, and 2 shapes not in correspondence" in opened.data_name
     assert np.count_nonzero(whole["training/chances"]) > 3
     assert (run / "template.png").exists()
+    network = gauss_jax.load(run)
+    assert network.encode(mesh := creature(np.random.default_rng(3))).quality.uses_flow
+    assert not network.encode(Shape(mesh.vertices)).quality.uses_flow
 
     (run / "checkpoints/latest/4").rename(tmp_path / "lost")
     gauss_jax.train(config, run)
@@ -112,3 +116,16 @@ def test_an_extra_limb_lowers_confidence_however_sparse_the_scan(count):
     limb = points[points[:, 0] < 0.3]
     both = np.vstack([points, limb + np.array([0, 0, 1])])
     assert singleness(both, np.vstack([points, limb + 0.01]), np.ones(len(both))) == 0
+
+
+@pytest.mark.parametrize("partial", [0, 0.5, 1])
+def test_that_share_of_simulated_scans_shows_only_a_part(partial):
+    def coverage(key):
+        surfels = mesh_surfels(key, REST.vertices, np.repeat(REST.faces, 2, 0), REST.vertices)
+        seen = simulate_scan(key, surfels, 2048, partial).embedding
+        squares = jax.numpy.square(seen[:, None] - probes).sum(-1)
+        return (squares.min(0) < 0.04**2).mean()
+
+    probes = cloud_of(REST, 200)
+    covered = jax.jit(jax.vmap(coverage))(jax.random.split(jax.random.key(0), 100))
+    assert np.mean(covered < 0.9) == pytest.approx(0.9 * partial, abs=0.15)

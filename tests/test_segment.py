@@ -54,6 +54,29 @@ def test_vegetation_is_divided_by_its_height_above_the_ground():
     np.testing.assert_array_equal(found[6000:][is_clear], expected[is_clear])
 
 
+def test_vegetation_classes_agree_with_the_heights_beside_them(tmp_path):
+    tile(np.add(XYZ, (770_600.3, 6_277_550.7, 0))).write(tmp_path / "a.las")
+    command("segment", tmp_path / "a.las", "--out", tmp_path / "b.las", "--height-above-ground")
+    result = laspy.read(tmp_path / "b.las")
+    codes, heights = np.array(result.classification), np.array(result.HeightAboveGround)
+    is_plant = np.isin(codes, (3, 4, 5))
+    assert {*codes[is_plant]} == {3, 4, 5}
+    np.testing.assert_array_equal(codes[is_plant], 3 + np.digitize(heights[is_plant], (0.5, 1.5)))
+
+
+def test_a_lake_is_water_and_a_field_as_level_is_not():
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(-70, 70, (80_000, 2))
+    inland = np.hypot(*xy.T) - 40 - 4 * np.sin(3 * np.arctan2(*xy.T))
+    rough = rng.normal(0, 0.04, len(xy)) + 0.1 * np.sin(xy / 5).sum(1)
+    banks = np.clip(inland / 6, 0, 1) * (1.5 + rough) + rng.normal(0, 0.01, len(xy))
+    is_returned = (inland > 0) | (rng.random(len(xy)) < 0.3)  # Water mirrors most pulses away.
+    lake = gauss_jax.segment(np.column_stack([xy, banks])[is_returned], votes=1)
+    assert np.mean(lake[inland[is_returned] < -2] == 9) > 0.95
+    assert np.mean(lake[inland[is_returned] > 2] == 2) > 0.95
+    assert np.mean(gauss_jax.segment(np.column_stack([xy, -banks]), votes=1) == 9) < 0.01
+
+
 def test_noise_is_found_and_disturbs_nothing(labels):
     rng = np.random.default_rng(0)
     shifts = np.concatenate([-rng.uniform(3, 50, 8), rng.uniform(60, 400, 8), [-9999]])
@@ -231,6 +254,24 @@ def test_a_model_reads_intensity_on_any_scale_and_names_its_classes(tmp_path):
     assert np.mean(found == data.classification) > 0.95
     command("export", "--workdir", tmp_path / "run", "--out", tmp_path / "mine.npz")
     assert "| paint" in gauss_jax.evaluate(tmp_path / "mine.npz", tmp_path / "a.laz", tmp_path).text
+
+
+@pytest.mark.slow
+def test_a_model_reads_colour_returns_and_intensity_together_and_learns_rail(tmp_path):
+    """On level ground, each of three classes differs from it in one attribute alone."""
+    data, stripe = tile(XYZ * (1, 1, 0), 7), (XYZ[:, 0] // 3 % 4).astype(int)
+    data.classification = np.array([2, 10, 9, 1])[stripe]
+    data.intensity = np.where(stripe == 1, 900, 200)
+    data.red, data.green, data.blue = np.where(stripe == 2, [[0], [0], [60_000]], 30_000)
+    data.return_number, data.number_of_returns = np.ones_like(stripe), 1 + (stripe == 3)
+    data.write(path := tmp_path / "a.laz")
+    settings = "data.attributes=rgb,returns,intensity", "data.classes=(1,2,3,4,5,6,7,9,10,18)"
+    config = tiny_config("aerial", f"data.path={path}", "data.source=folder", *settings)
+    config.train.update(steps=200, log_every=100, checkpoint_every=200)
+    config.stages.lakes.enabled = False
+    gauss_jax.train(config, tmp_path / "run")
+    found = gauss_jax.evaluate(tmp_path / "run", path).data["clouds"][0]["IoU"]
+    assert min(found[name] for name in ("ground", "rail", "water", "other")) > 0.9
 
 
 def test_training_names_the_reserved_codes_that_it_leaves_out(tmp_path, capsys):

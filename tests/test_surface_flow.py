@@ -1,10 +1,12 @@
-"""Calculus on meshes, and the slide that lines up their ridges and hollows."""
+"""Calculus on meshes, and the surface flow that lines up their ridges and hollows."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import trimesh
+from scipy.sparse.linalg import splu
 
 import gauss_jax
 from gauss_jax.geometry.calculus import Calculus
@@ -59,22 +61,40 @@ def first():
     return bumpy(0, 1, 0)
 
 
-def test_relief_corrects_places_that_are_off(first):
+def test_the_flow_corrects_embeddings_that_are_off(first):
     (a, own), (b, theirs) = first, bumpy(0, 1.2, 0.04)
-    slid, unslid = (match_encodings(a, side, True) for side in (b, plain(b)))
+    flowed, plain_match = (match_encodings(a, side, True) for side in (b, plain(b)))
 
     def miss(found, source, target):
         return np.linalg.norm(target[found] - target[nearest(source, target)], axis=1).mean()
 
-    assert miss(slid.a_to_b, own, theirs) < miss(unslid.a_to_b, own, theirs) / 2
-    assert miss(slid.b_to_a, theirs, own) < miss(unslid.b_to_a, theirs, own) / 2
+    assert miss(flowed.a_to_b, own, theirs) < miss(plain_match.a_to_b, own, theirs) / 2
+    assert miss(flowed.b_to_a, theirs, own) < miss(plain_match.b_to_a, theirs, own) / 2
 
 
-def test_unrelated_relief_changes_nothing(first):
+def test_unrelated_curvature_changes_nothing(first):
     a, b = first[0], bumpy(1, 1.2, 0)[0]
-    slid, unslid = (match_encodings(a, side, True) for side in (b, plain(b)))
-    np.testing.assert_array_equal(slid.a_to_b, unslid.a_to_b)
+    flowed, plain_match = (match_encodings(a, side, True) for side in (b, plain(b)))
+    np.testing.assert_array_equal(flowed.a_to_b, plain_match.a_to_b)
 
 
-def test_a_model_of_true_correspondences_ignores_relief():
+def test_a_model_of_true_correspondences_ignores_curvature():
     assert not gauss_jax.load("human").encode(A).quality.uses_flow
+
+
+def test_each_factorisation_is_freed_by_the_thread_that_made_it(monkeypatch):
+    """SciPy leaks those that are not."""
+    made, freed = [], []
+
+    class Watched:
+        def __init__(self, *arguments, **options):
+            self.solve = splu(*arguments, **options).solve
+            made.append(threading.get_ident())
+
+        def __del__(self):
+            freed.append(threading.get_ident())
+
+    monkeypatch.setattr("gauss_jax.geometry.calculus.splu", Watched)
+    match_encodings(bumpy(0, 1, 0)[0], bumpy(0, 1.2, 0.04)[0], True)
+    assert len(set(made)) == 2
+    assert sorted(freed) == sorted(made)

@@ -1,7 +1,6 @@
 """What a command hands to the runner."""
 
 import itertools
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,12 +53,6 @@ def outcomes(job: Job, due: Collection[str], scratch: Path) -> Iterator[Outcome]
             yield outcome
     except Exception as error:
         yield from (failure(name, error) for name in pending)
-
-
-def file_state(path: str | os.PathLike[str]) -> list[int]:
-    """For a recipe. No edit of a file can keep its change time."""
-    stat = Path(path).stat()
-    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 def find_inputs(folder: Path, suffixes: Collection[str], out: Path) -> list[list[Path]]:

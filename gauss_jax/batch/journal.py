@@ -1,6 +1,5 @@
 """Which items are done. A line is added for each, so that a kill loses none."""
 
-import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from gauss_jax import __version__
 from gauss_jax.batch.jobs import JOURNAL, Item, Outcome
+from gauss_jax.io.changes import content_digest, file_state
 
 FORMAT_VERSION = 1
 
@@ -26,20 +26,21 @@ class Journal:
         entry = self._entries.get(item.name)
         if not entry or entry["key"] != _key(item):
             return None
-        is_whole = all(self._state(name) == state for name, state in entry["outputs"].items())
+        is_whole = all(
+            file_state(self._folder / name) == state for name, state in entry["outputs"].items()
+        )
         return entry["row"] if is_whole else None
 
     def add(self, item: Item, outcome: Outcome) -> None:
         names = [path.relative_to(self._folder).as_posix() for path in outcome.outputs]
         entry = {"format_version": FORMAT_VERSION, "name": item.name, "key": _key(item)}
-        entry |= {"row": outcome.row, "outputs": {name: self._state(name) for name in names}}
+        entry |= {
+            "row": outcome.row,
+            "outputs": {name: file_state(self._folder / name) for name in names},
+        }
         with (self._folder / JOURNAL).open("ab") as file:
             file.write(b"\n" + json.dumps(entry).encode())
 
-    def _state(self, name: str) -> list[int] | None:
-        path = self._folder / name
-        return [path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else None
-
 
 def _key(item: Item) -> str:
-    return hashlib.sha256(json.dumps([__version__, item.recipe]).encode()).hexdigest()[:32]
+    return content_digest(json.dumps([__version__, item.recipe]).encode())

@@ -1,6 +1,11 @@
-"""Which columns of a table are the coordinates."""
+"""Which columns of a table are the coordinates.
+
+They are those that the header names; or the only three; or the first three, after any column that
+numbers the rows. Where the first might be an id or a time, the user must say. See docs/files.md.
+"""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +15,7 @@ from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import ASSUMED_METRES, Units
 from gauss_jax.io.headers import Header, find_header, plain_name
-from gauss_jax.io.tables import Table, open_table
+from gauss_jax.io.tables import Table, open_table, read_columns
 
 # For each axis, its names from the surest down.
 AXIS_NAMES = (
@@ -34,6 +39,9 @@ class PointTable(NamedTuple):
     table: Table
     header: Header
     xyz: list[int]
+
+    def chunks(self, columns: list[int]) -> Iterator[np.ndarray]:
+        return read_columns(self.table, columns, self.header.declared_rows)
 
     @property
     def rgb(self) -> list[int]:

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.text_meshes import Arrays
+from gauss_jax.io.mesh_file import MeshFile, Polygons
+from gauss_jax.io.textures import texture_colours
 
 COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 TRIANGLES, STRIP, FAN = 4, 5, 6
@@ -40,7 +41,7 @@ def _primitives(gltf: dict[str, Any]) -> Iterator[tuple[dict[str, Any], list[flo
             yield primitive, node.get("weights", mesh.get("weights", [])), matrix
 
 
-def read_glb(path: Path) -> Arrays:
+def read_glb(path: Path) -> MeshFile:
     gltf, binary = _open(path)
     vertices: list[np.ndarray] = []
     faces = []
@@ -55,14 +56,19 @@ def read_glb(path: Path) -> Arrays:
         own = _triangles(corners, primitive.get("mode", TRIANGLES)) + sum(map(len, vertices))
         faces.append(own if np.linalg.det(matrix) > 0 else own[:, ::-1])
         vertices.append(points @ matrix[:3, :3].T + matrix[:3, 3])
-    return (
-        (np.concatenate(vertices), np.concatenate(faces)) if vertices else (np.zeros((0, 3)), None)
+    if not vertices:
+        return MeshFile(np.zeros((0, 3)))
+    points, corners = np.concatenate(vertices), np.concatenate(faces).ravel()
+    return MeshFile(
+        points,
+        corners.reshape(-1, 3),
+        lambda: texture_colours(path, points),
+        lambda: Polygons(corners, np.full(len(corners) // 3, 3), _uvs(gltf, binary), corners),
     )
 
 
-def read_glb_uvs(path: Path) -> np.ndarray | None:
+def _uvs(gltf: dict[str, Any], binary: bytes) -> np.ndarray | None:
     """For each vertex, with v upwards as in OBJ and PLY; glTF's runs downwards."""
-    gltf, binary = _open(path)
     attributes = [primitive["attributes"] for primitive, _, _ in _primitives(gltf)]
     if not any("TEXCOORD_0" in own for own in attributes):
         return None

@@ -4,7 +4,6 @@ A folder's ledger lists the digest of each file that gauss-jax chose the name of
 someone else wrote, or edited since, is never taken for one of ours.
 """
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gauss_jax.errors import GaussJaxError, writing
+from gauss_jax.io.changes import file_digest
 from gauss_jax.io.scratch import scratch_folder
 
 LEDGER = ".gauss-jax-outputs"
@@ -21,13 +21,8 @@ Paths = Iterable[str | os.PathLike[str]]
 IsKind = Callable[[Path], bool]  # Whether an existing file is of the kind to be written there.
 
 
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
 def _entry(content: Path, name: str) -> str:
-    return f"1 {digest(content)} {quote(os.fsencode(name))}\n"  # 1 is the format's version.
+    return f"1 {file_digest(content)} {quote(os.fsencode(name))}\n"  # 1 is the format's version.
 
 
 def is_ours(path: Path) -> bool:

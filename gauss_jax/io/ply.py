@@ -12,8 +12,12 @@ from plyfile import PlyData, PlyElement, PlyElementParseError
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, triangulate
+from gauss_jax.io.mesh_file import MeshFile, Polygons
+from gauss_jax.io.textures import texture_colours
 
 FACE_LISTS = ("vertex_indices", "vertex_index")
+COLOUR_NAMES = ("red", "green", "blue"), "rgb", ("diffuse_red", "diffuse_green", "diffuse_blue")
+UV_NAMES = "st", "uv", ("texture_u", "texture_v"), ("texture_s", "texture_t")
 MASKED = bytes(range(128)) + b"?" * 128
 
 
@@ -90,9 +94,37 @@ def face_list(ply: PlyData, *names: str) -> tuple[np.ndarray, np.ndarray] | None
     return np.concatenate(lists[0]), np.fromiter(map(len, lists[0]), int)
 
 
-def ply_faces(ply: PlyData) -> np.ndarray | None:
-    found = face_list(ply, *FACE_LISTS)
-    return None if found is None else triangulate(*found)
+def read_ply_mesh(path: Path) -> MeshFile:
+    data = read_ply(path)
+    rows, found = ply_vertices(data, path), face_list(data, *FACE_LISTS)
+    vertices = columns(rows, "xyz")
+
+    def colours() -> np.ndarray | None:
+        has_texture = any(comment.lower().startswith("texturefile") for comment in data.comments)
+        own = named_columns(rows, COLOUR_NAMES)
+        return texture_colours(path, vertices) if own is None and has_texture else own
+
+    if found is None:
+        return MeshFile(vertices, None, colours)
+    return MeshFile(vertices, triangulate(*found), colours, lambda: _polygons(data, path, *found))
+
+
+def named_columns(rows: np.ndarray, options: Iterable[Iterable[str]]) -> np.ndarray | None:
+    """By the first of these sets of names that the rows have."""
+    return next(
+        (columns(rows, own) for own in options if {*own} <= {*(rows.dtype.names or ())}), None
+    )
+
+
+def _polygons(data: PlyData, path: Path, corners: np.ndarray, sizes: np.ndarray) -> Polygons:
+    corners = corners.astype(np.int64)
+    if (listed := face_list(data, "texcoord")) and listed[1].any():
+        has_uv = np.repeat(listed[1] > 0, sizes)
+        if (listed[1] != 2 * sizes)[listed[1] > 0].any():
+            raise GaussJaxError(f"{path}: a face's texcoord list does not fit its corners")
+        uvs, rows = np.unique(listed[0].reshape(-1, 2), axis=0, return_inverse=True)
+        return Polygons(corners, sizes, uvs, np.where(has_uv, rows[np.cumsum(has_uv) - 1], -1))
+    return Polygons(corners, sizes, named_columns(data["vertex"].data, UV_NAMES), corners)
 
 
 def colour_columns(rgb: np.ndarray) -> dict[str, np.ndarray]:

@@ -80,8 +80,11 @@ def _read_ply(path: Path) -> Iterator[Points]:
     for start in range(0, len(vertices), CHUNK_ROWS):
         rows = vertices[start : start + CHUNK_ROWS]
         labels = np.nan_to_num(rows[name], nan=UNLABELLED).astype(np.int32) if name else None
-        has_colour = "red" in data["vertex"]
-        rgb = colour_bytes(ply.columns(rows, ("red", "green", "blue"))) if has_colour else None
+        rgb = (
+            None
+            if (own := ply.named_columns(rows, ply.COLOUR_NAMES)) is None
+            else colour_bytes(own)
+        )
         strength = next((n for n in rows.dtype.names or () if n.lower() in INTENSITY_NAMES), None)
         intensity = np.array(rows[strength]) if strength else None
         yield Points(ply.columns(rows, "xyz"), labels, rgb, intensity=intensity)
@@ -115,9 +118,7 @@ def _read_array(path: Path) -> Iterator[Points]:
 
 def _read_text(path: Path, columns: str | None) -> Iterator[Points]:
     points = open_points(path, columns)
-    for rows in tables.read_columns(
-        points.table, points.xyz + points.rgb, points.header.declared_rows
-    ):
+    for rows in points.chunks(points.xyz + points.rgb):
         further = rows[:, 3:]
         yield Points(rows[:, :3], rgb=colour_bytes(further) if are_colours(further) else None)
 

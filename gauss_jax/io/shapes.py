@@ -13,9 +13,11 @@ lazy from scipy.io import loadmat
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.io import ply, tables
+from gauss_jax.io.cloud import are_colours, colour_bytes
 from gauss_jax.io.columns import array_coordinates, open_points
 from gauss_jax.io.glb import read_glb
-from gauss_jax.io.text_meshes import Arrays, read_obj, read_off
+from gauss_jax.io.mesh_file import MeshFile, Polygons
+from gauss_jax.io.text_meshes import read_obj, read_off
 
 log = logging.getLogger(__name__)
 
@@ -24,30 +26,30 @@ MOST_FIELDS = 12  # Of a point in an array.
 UNREAD_SUFFIXES = (".pcd", ".e57", ".ptx", ".fbx", ".gltf")
 VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
 FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
+COLOUR_NAMES = ("colors", "colours", "vertex_colors", "rgb")
 
 
-def _read_ply(path: Path) -> Arrays:
-    data = ply.read_ply(path)
-    return ply.columns(ply.ply_vertices(data, path), "xyz"), ply.ply_faces(data)
+def _read_table(path: Path, columns: str | None = None) -> MeshFile:
+    points = open_points(path, columns)
+    return MeshFile(
+        np.concatenate([*points.chunks(points.xyz)]),
+        colours=lambda: np.concatenate([*points.chunks(points.rgb)]) if points.rgb else None,
+    )
 
 
-def _read_table(path: Path, columns: str | None = None) -> Arrays:
-    table, header, xyz = open_points(path, columns)
-    return np.concatenate([*tables.read_columns(table, xyz, header.declared_rows)]), None
-
-
-def _read_stl(path: Path) -> Arrays:
+def _read_stl(path: Path) -> MeshFile:
     """STL repeats shared corners; vertices are numbered in order of first appearance."""
     corners = trimesh.load_mesh(path, file_type="stl", process=False).triangles.reshape(-1, 3)
     _, first, inverse = np.unique(corners, axis=0, return_index=True, return_inverse=True)
-    return corners[np.sort(first)], np.argsort(np.argsort(first))[inverse].reshape(-1, 3)
+    return MeshFile(corners[np.sort(first)], np.argsort(np.argsort(first))[inverse].reshape(-1, 3))
 
 
-def _named(path: Path, arrays: dict[str, Any]) -> Arrays:
+def _named(path: Path, arrays: dict[str, Any]) -> MeshFile:
     arrays = {name.lower(): np.asarray(a) for name, a in arrays.items() if name[0] != "_"}
     faces = next((arrays.pop(name) for name in FACE_NAMES if name in arrays), None)
+    rgb = next((np.atleast_1d(arrays[n])[..., :3] for n in COLOUR_NAMES if n in arrays), None)
     if {"x", "y", "z"} <= arrays.keys():
-        return np.stack([arrays[axis].ravel() for axis in "xyz"], axis=1), faces
+        return MeshFile(np.stack([arrays[axis].ravel() for axis in "xyz"], 1), faces, lambda: rgb)
     named = [arrays[name] for name in VERTEX_NAMES if name in arrays][:1]
     candidates = named or [a for a in arrays.values() if a.ndim > 1 and 3 in a.shape]
     if len(candidates) != 1:
@@ -55,30 +57,32 @@ def _named(path: Path, arrays: dict[str, Any]) -> Arrays:
             f"{path}: cannot tell which array holds the points among {sorted(arrays)}; "
             "name it 'vertices'"
         )
-    return candidates[0], faces
+    return MeshFile(candidates[0], faces, lambda: rgb)
 
 
-def _read_numpy(path: Path) -> Arrays:
+def _read_numpy(path: Path) -> MeshFile:
     stored = np.load(path, mmap_mode="r")  # Mapping checks the header against the file's size.
     if isinstance(stored, np.ndarray):
-        return stored, None
+        return MeshFile(stored, colours=lambda: np.array(as_rows(stored, path)[:, 3:]))
     with stored:
         return _named(path, dict(stored))
 
 
-def _read_mat(path: Path) -> Arrays:
+def _read_mat(path: Path) -> MeshFile:
     arrays = loadmat(path, simplify_cells=True)
     for struct in [value for value in arrays.values() if isinstance(value, dict)]:
         arrays |= struct
-    vertices, faces = _named(path, arrays)
+    found = _named(path, arrays)
     # MATLAB counts from 1, but a file saved from Python may not.
-    return vertices, faces if faces is None or faces.min() == 0 else faces.astype(np.int64) - 1
+    if found.faces is None or found.faces.min() == 0:
+        return found
+    return found._replace(faces=found.faces.astype(np.int64) - 1)
 
 
-READERS: dict[str, Callable[[Path], Arrays]] = {
+READERS: dict[str, Callable[[Path], MeshFile]] = {
     ".obj": read_obj,
     ".off": read_off,
-    ".ply": _read_ply,
+    ".ply": ply.read_ply_mesh,
     ".stl": _read_stl,
     ".glb": read_glb,
     ".npy": _read_numpy,
@@ -100,8 +104,8 @@ def check_file(path: Path, suffixes: Collection[str]) -> None:
         raise GaussJaxError(f"{path}: is empty")
 
 
-def read_arrays(path: Path, columns: str | None = None) -> Arrays:
-    """Vertices and faces as the file holds them, unchecked. `columns` is for text tables."""
+def read_arrays(path: Path, columns: str | None = None) -> MeshFile:
+    """What the file holds, unchecked. `columns` is for text tables."""
     check_file(path, READERS)
     if path.stat().st_size > LARGEST_FILE:
         raise GaussJaxError(f"{path}: is larger than {LARGEST_FILE / 1e9:.0f} GB; thin it first")
@@ -112,7 +116,7 @@ def read_arrays(path: Path, columns: str | None = None) -> Arrays:
 
 
 def as_rows(array: np.ndarray, name: object) -> np.ndarray:
-    """Arrays of points or faces may be stored with a column for each."""
+    """MeshFile of points or faces may be stored with a column for each."""
     if array.ndim != 2 or array.shape[1] <= max(MOST_FIELDS, len(array)):
         return array
     if len(array) == 3 or 3 < len(array) <= MOST_FIELDS < array.shape[1] / 8:
@@ -120,11 +124,39 @@ def as_rows(array: np.ndarray, name: object) -> np.ndarray:
     raise GaussJaxError(f"{name}: has shape {array.shape}; save it with a row for each point")
 
 
+class ShapeFile:
+    """A file that has been read once, and its shape checked."""
+
+    def __init__(self, path: str | os.PathLike[str], columns: str | None = None) -> None:
+        self._path, self._file = path, read_arrays(Path(path), columns)
+        vertices, faces = self._file[:2]
+        if vertices.ndim == 2:  # Further columns are normals or colours.
+            vertices = array_coordinates(as_rows(vertices, path), path)
+        self._faces = None if faces is None else as_rows(faces, path)
+        self.shape = checked_shape(vertices, self._faces, path)
+
+    def polygons(self) -> Polygons:
+        """Of a mesh."""
+        assert self._faces is not None
+        with reading(self._path, "polygons"):
+            if self._file.polygons:
+                return self._file.polygons()
+        return Polygons(self._faces.astype(np.int64).ravel(), np.full(*self._faces.shape))
+
+    def colours(self) -> np.ndarray | None:
+        """RGB bytes for each vertex, if there are any."""
+        with reading(self._path, "colours"):
+            found = self._file.colours()
+        if found is None or found.shape != self.shape.vertices.shape or not are_colours(found):
+            return None
+        is_fraction = found.dtype.kind == "f" and found.max() <= 1
+        return (
+            np.rint(255 * found if is_fraction else colour_bytes(found)).clip(0, 255).astype("u1")
+        )
+
+
 def read_shape(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
-    vertices, faces = read_arrays(Path(path), columns)
-    if vertices.ndim == 2:  # Further columns are normals or colours.
-        vertices = array_coordinates(as_rows(vertices, path), path)
-    return checked_shape(vertices, None if faces is None else as_rows(faces, path), path)
+    return ShapeFile(path, columns).shape
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:

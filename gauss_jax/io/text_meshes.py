@@ -7,21 +7,20 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import triangulate
+from gauss_jax.io.mesh_file import MeshFile, Polygons
 from gauss_jax.io.tables import read_lines
-
-Arrays = tuple[np.ndarray, np.ndarray | None]
-Corners = tuple[np.ndarray, np.ndarray]  # Of all polygons in turn, and how many each has.
+from gauss_jax.io.textures import texture_colours
 
 
-def plain_text(path: Path) -> str:
-    return re.sub(r"#.*", "", "\n".join(read_lines(path))).replace("\\\n", " ")
+def _without_comments(text: str) -> str:
+    return re.sub(r"#.*", "", text).replace("\\\n", " ")
 
 
 def _coordinates(lines: list[str]) -> np.ndarray:
     return np.loadtxt(lines, usecols=(0, 1, 2), ndmin=2) if lines else np.zeros((0, 3))
 
 
-def obj_statements(text: str, keyword: str) -> list[str]:
+def _statements(text: str, keyword: str) -> list[str]:
     return re.findall(rf"^[ \t]*{keyword}[ \t]+(.*)", text, re.MULTILINE)
 
 
@@ -31,23 +30,59 @@ def _triangles(path: Path, corners: np.ndarray, sizes: np.ndarray) -> np.ndarray
     return triangulate(corners, sizes) if len(sizes) else None
 
 
-def read_obj(path: Path) -> Arrays:
-    text = plain_text(path)
-    return _coordinates(obj_statements(text, "v")), _triangles(path, *obj_corners(path, text))
+def _colours(lines: list[str], first: int) -> np.ndarray | None:
+    if any(len(line.split()) < first + 3 for line in lines):
+        return None
+    return np.loadtxt(lines, usecols=range(first, first + 3), ndmin=2)
 
 
-def obj_corners(path: Path, text: str) -> Corners:
-    faces = obj_statements(text, "f")
+def read_obj(path: Path) -> MeshFile:
+    text = _without_comments(raw := "\n".join(read_lines(path)))
+    lines, faces = _statements(text, "v"), _statements(text, "f")
+    vertices, plain = _coordinates(lines), _obj_corners(path, text, faces)
+
+    def colours() -> np.ndarray | None:
+        found = texture_colours(path, vertices) if _statements(text, "mtllib") else None
+        return _colours(lines, 3) if found is None else found
+
+    def polygons() -> Polygons:
+        # Names such as Material_#25 are not comments.
+        return _with_groups(_with_uvs(plain, path, text, faces), path, raw)
+
+    return MeshFile(vertices, _triangles(path, *plain[:2]), colours, polygons)
+
+
+def _with_groups(polygons: Polygons, path: Path, text: str) -> Polygons:
+    lines = re.findall(r"^[ \t]*(?:(f)[ \t]|((?:[gos]|usemtl)[ \t].*))", text, re.MULTILINE)
+    before = np.cumsum([bool(face) for face, _ in lines]).tolist()
+    statements = tuple((n, line) for n, (_, line) in zip(before, lines, strict=True) if line)
+    names = re.split(r"(?i)(?<=\.mtl)\s+|\n", "\n".join(_statements(text, "mtllib")))
+    libraries = tuple(path.parent / name.strip() for name in names if name.strip())
+    return polygons._replace(statements=statements, libraries=libraries)
+
+
+def _with_uvs(polygons: Polygons, path: Path, text: str, faces: list[str]) -> Polygons:
+    if not (lines := _statements(text, "vt")):
+        return polygons
+    uvs = np.array([[*line.split(), 0][:2] for line in lines], float)
+    numbers = np.array([[*word.split("/"), ""][1] or 0 for word in " ".join(faces).split()], int)
+    uv_corners = _obj_rows(text, "vt", numbers, polygons.sizes)
+    if uv_corners.max() >= len(uvs) or uv_corners.min() < -1:
+        raise GaussJaxError(f"{path}: a face names a UV outside its {len(uvs)} vt lines")
+    return polygons._replace(uvs=uvs, uv_corners=uv_corners)
+
+
+def _obj_corners(path: Path, text: str, faces: list[str]) -> Polygons:
     # OBJ counts from 1, so a 0 can mark the end of each face.
     numbers = np.fromstring(re.sub(r"/\S*", "", " 0 ".join([*faces, ""])), np.int64, sep=" ")
     ends = np.flatnonzero(numbers == 0)
     if len(ends) != len(faces):
         raise GaussJaxError(f"{path}: a face names vertex 0, but OBJ files count from 1")
     sizes = np.diff(ends, prepend=-1) - 1
-    return obj_rows(text, "v", numbers[numbers != 0], sizes), sizes
+    return Polygons(_obj_rows(text, "v", numbers[numbers != 0], sizes), sizes)
 
 
-def obj_rows(text: str, keyword: str, numbers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _obj_rows(text: str, keyword: str, numbers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """From 0. A negative number counts back from the last such statement before its face."""
     if (numbers < 0).any():
         is_face = np.array(re.findall(rf"^[ \t]*({keyword}|f)[ \t]", text, re.MULTILINE)) == "f"
@@ -56,28 +91,28 @@ def obj_rows(text: str, keyword: str, numbers: np.ndarray, sizes: np.ndarray) ->
     return numbers - 1
 
 
-def read_off(path: Path) -> Arrays:
-    vertices, faces = off_lines(path)
-    return _coordinates(vertices), _triangles(path, *off_corners(path, faces))
-
-
-def off_lines(path: Path) -> tuple[list[str], list[str]]:
-    """Those of the vertices, and of the faces."""
-    text = plain_text(path)
-    header = re.match(r"\s*(?:ST)?C?N?OFF\s*(\d+)\s+(\d+).*", text)
+def read_off(path: Path) -> MeshFile:
+    text = _without_comments("\n".join(read_lines(path)))
+    header = re.match(r"\s*(?:ST)?(C?)(N?)OFF\s*(\d+)\s+(\d+).*", text)
     if not header:
         raise GaussJaxError(f"{path}: does not start with OFF and its vertex and face counts")
-    vertex_count, face_count = map(int, header.groups())
+    vertex_count, face_count = map(int, header.groups()[2:])
     lines = [line for line in text[header.end() :].split("\n") if line.strip()]
     if len(lines) < vertex_count + face_count:
         raise GaussJaxError(
             f"{path}: is truncated; it announces {vertex_count} vertices and {face_count} faces, "
             f"but has {len(lines)} lines"
         )
-    return lines[:vertex_count], lines[vertex_count:][:face_count]
+    rows, found = lines[:vertex_count], _off_corners(path, lines[vertex_count:][:face_count])
+    return MeshFile(
+        _coordinates(rows),
+        _triangles(path, *found),
+        lambda: _colours(rows, 6 if header[2] else 3) if header[1] else None,  # After any normal.
+        lambda: Polygons(*found),
+    )
 
 
-def off_corners(path: Path, faces: list[str]) -> Corners:
+def _off_corners(path: Path, faces: list[str]) -> tuple[np.ndarray, np.ndarray]:
     if not faces:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     sizes = np.loadtxt(faces, np.int64, usecols=0, ndmin=1)

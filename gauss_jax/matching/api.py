@@ -4,15 +4,13 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape, checked_points, checked_shape
-from gauss_jax.io.colours import read_colours
-from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.shapes import ShapeFile, read_shape
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.registration.landmarks import checked_pairs
 from gauss_jax.matching.registration.registering import register_shapes
@@ -75,19 +73,21 @@ def register(
     the fit of the frame before, or its vertices, from which this one then starts.
     """
     network = _as_network(model)
-    named = _as_shape(template, "the template", columns), _as_shape(scan, "the scan", columns)
+    first = _as_shape(template, "the template", columns)
+    file = ShapeFile(scan, columns) if isinstance(scan, str | os.PathLike) else None
+    named = first, (file.shape, str(scan)) if file else _as_shape(scan, "the scan", columns)
     pairs = checked_pairs(landmarks, named[0][0], named[1][0]) if landmarks else None
     if previous is not None:
         previous = checked_points(getattr(previous, "vertices", previous), "previous")
         if previous.shape != named[0][0].vertices.shape:
             raise GaussJaxError(f"previous: has {len(previous)} vertices, unlike the template")
     fit = register_shapes(network, *named, pairs, previous)
-    return coloured(fit, Path(scan), columns) if isinstance(scan, str | os.PathLike) else fit
+    return coloured(fit, file) if file else fit
 
 
-def coloured(fit: Fit, scan: Path, columns: str | None) -> Fit:
+def coloured(fit: Fit, scan: ShapeFile) -> Fit:
     try:
-        colours = read_colours(scan, fit.scan.vertices, columns)
+        colours = scan.colours()
     except GaussJaxError as error:
         log.warning("%s. The fit has no colours.", error)
         return fit

@@ -4,10 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
-from gauss_jax.batch.jobs import Item, Job, file_state, find_inputs
+from gauss_jax.batch.jobs import Item, Job, find_inputs
 from gauss_jax.batch.runner import run_folder
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io import asprs
+from gauss_jax.io.changes import file_state
 from gauss_jax.io.output import output_names
 from gauss_jax.io.points import CLOUD_SUFFIXES, LAS_SUFFIXES
 from gauss_jax.segmentation.api import Keeping

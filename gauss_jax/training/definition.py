@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -11,9 +11,7 @@ from gauss_jax.training.config import task_config
 from gauss_jax.training.names import named_class
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Task
-
-if TYPE_CHECKING:
-    from gauss_jax.viz.report import Report
+lazy from gauss_jax.viz.report import Report
 
 # Runs store these short names, so the classes are free to move.
 SHORT_NAMES = {

@@ -1,14 +1,14 @@
 """A run knows its data by content, so the data may move but not change."""
 
 import functools
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.io.output import digest, staged_folder
+from gauss_jax.io.changes import content_digest, file_digest, file_state
+from gauss_jax.io.output import staged_folder
 from gauss_jax.runtime import cache_folder
 
 REMEMBERED_BYTES = 1 << 20  # A smaller file is read again sooner than its digest is looked up.
@@ -48,30 +48,23 @@ class Split(NamedTuple):
         return f" The model was trained on {count} of these." * bool(count)
 
 
-def content_digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
-
-
 def files_digest(files: Iterable[Path]) -> str:
     digests = []
     for path in files:
         with reading(path, "training data"):
-            stat = path.stat()
-            digests.append(
-                _digest(path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            )
+            digests.append(_digest(path.resolve(True), *file_state(path)))
     return content_digest(*map(str.encode, digests))
 
 
 @functools.lru_cache(1 << 16)
 def _digest(path: Path, size: int, *times: int) -> str:
-    """No edit of a file can keep its change time, so a stale digest is never found."""
+    """Remembered by the file's state, also across processes."""
     if size < REMEMBERED_BYTES:
-        return digest(path)
+        return file_digest(path)
     note = cache_folder() / "digests" / content_digest(repr((path, size, times)).encode())
     if note.exists():
         return note.read_text()
-    found = digest(path)
+    found = file_digest(path)
     # The cache may be read-only, when `data.cache` names another.
     with suppress(GaussJaxError), staged_folder(note.parent, private=True) as scratch:
         (scratch / note.name).write_text(found)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gauss_jax.batch.jobs import Item, Job, Outcome, file_state
+from gauss_jax.batch.jobs import Item, Job, Outcome
 from gauss_jax.batch.runner import run_folder
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.io.changes import file_state
 from gauss_jax.io.labelled import write_column
 from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
 from gauss_jax.io.ply import colour_columns, write_ply

@@ -16,9 +16,10 @@ from gauss_jax.batch.jobs import Item, Job, Outcome, failure
 from gauss_jax.batch.runner import run_folder
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io import tables
+from gauss_jax.io.mesh_file import Polygons
+from gauss_jax.io.mesh_writing import MESH_SUFFIXES, is_mesh_kind, write_mesh
 from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
-from gauss_jax.io.polygons import MESH_SUFFIXES, Polygons, is_mesh_kind, read_polygons, write_mesh
-from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.shapes import ShapeFile, read_shape
 from gauss_jax.matching.api import coloured, load_model
 from gauss_jax.matching.commands.annotations import (
     Landmarks,
@@ -114,11 +115,11 @@ def _landmark_file(folder: Path | None, scan: FoundScan) -> Path | None:
 
 @functools.lru_cache(1)
 def _prepared(request: Request) -> tuple[Network, NamedShape, Polygons, Landmarks | None]:
-    path = request.template
-    check_template(template := read_shape(path), str(path))
+    path, mesh = request.template, ShapeFile(request.template)
+    check_template(template := mesh.shape, str(path))
     file = request.landmarks
     landmarks = read_landmarks(file, template, "the template") if file else None
-    return request.model.loaded(load_model), (template, str(path)), read_polygons(path), landmarks
+    return request.model.loaded(load_model), (template, str(path)), mesh.polygons(), landmarks
 
 
 def _job(request: Request, frames: list[Frame], due: Collection[str], _: Path) -> Iterator[Outcome]:
@@ -161,13 +162,14 @@ def _register(
     for path in itertools.compress(beside, (True, request.landmarks, not request.no_pictures)):
         check_replaceable(path, inputs)
     network, template, polygons, landmarks = _prepared(request)
-    scan, pairs = read_shape(frame.scan, request.columns), None
+    file = ShapeFile(frame.scan, request.columns)
+    scan, pairs = file.shape, None
     if landmarks and frame.landmarks:
         pairs = paired(
             landmarks, read_landmarks(frame.landmarks, scan, str(frame.scan)), frame.landmarks
         )
     fit = register_shapes(network, template, (scan, str(frame.scan)), pairs, previous)
-    fit = coloured(fit, frame.scan, request.columns)
+    fit = coloured(fit, file)
     values: dict[str, np.ndarray] = {
         "seen": fit.seen.astype(np.uint8),
         "confidence": fit.vertex_confidence.astype(np.float32),

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from gauss_jax.batch.jobs import file_state, find_inputs
+from gauss_jax.batch.jobs import find_inputs
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.changes import file_state
 from gauss_jax.io.output import output_names
 from gauss_jax.io.shapes import SHAPE_SUFFIXES
 

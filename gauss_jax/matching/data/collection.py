@@ -13,9 +13,10 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import rms_radius, search_tree
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.geometry.surface import directed_edges
+from gauss_jax.io.changes import content_digest
 from gauss_jax.io.shapes import read_arrays, read_shape, shape_files
 from gauss_jax.randomness import random_stream
-from gauss_jax.training.split import Entry, content_digest
+from gauss_jax.training.split import Entry
 
 GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
 OWN_SHAPES_MARK = "own_shapes"  # A constant of the paper's network, if it trained on a user's.
@@ -89,7 +90,7 @@ def find_correspondence(path: str | os.PathLike[str]) -> list[Member] | Unmatche
     # FAUST's sampled clouds come with the registered meshes, which carry the ground truth.
     files = sorted(path.glob("registrations*.npz")) or loose_files(path)
     if len(files) == 1:
-        vertices, faces = read_arrays(files[0])
+        vertices, faces = read_arrays(files[0])[:2]
         if vertices.ndim == 2:
             return Unmatched(f"{path}: holds only one shape")
         return stacked_members(vertices, faces, files[0])

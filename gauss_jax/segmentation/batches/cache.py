@@ -12,6 +12,7 @@ from tqdm import tqdm
 from gauss_jax.errors import writing
 from gauss_jax.geometry.points import spatial_order
 from gauss_jax.io import asprs
+from gauss_jax.io.changes import content_digest
 from gauss_jax.io.output import staged_folder
 from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import cache_folder, usable_cores
@@ -21,7 +22,6 @@ from gauss_jax.segmentation.tiling.grid import Grid, cell_features, subsample
 from gauss_jax.segmentation.tiling.pillars import PILLAR_CELLS, Pillars, build_pillars
 from gauss_jax.segmentation.tiling.regions import Region, split_regions
 from gauss_jax.segmentation.tiling.settings import FIXED_PER_METRE, Tiling
-from gauss_jax.training.split import content_digest
 
 LAYOUT_VERSION = 5
 RUN = 128  # Rows are stored in compact runs of this many.

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from gauss_jax.batch.jobs import Item, Job, Outcome, file_state
+from gauss_jax.batch.jobs import Item, Job, Outcome
 from gauss_jax.batch.runner import run_folder
+from gauss_jax.io.changes import file_state
 from gauss_jax.io.labelled import write_labelled
 from gauss_jax.io.output import staged_folder
 from gauss_jax.segmentation.data.sources import Cloud

@@ -1,0 +1,26 @@
+"""What every reader of a shape file gives."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Polygons(NamedTuple):
+    corners: np.ndarray  # The vertices of all polygons in turn, and
+    sizes: np.ndarray  # how many each has.
+    uvs: np.ndarray | None = None
+    uv_corners: np.ndarray | None = None  # The row of `uvs` for each corner, or -1.
+    # OBJ's groups and materials, by the face that they precede; and its material libraries.
+    statements: tuple[tuple[int, str], ...] = ()
+    libraries: tuple[Path, ...] = ()
+
+
+class MeshFile(NamedTuple):
+    """Unchecked. Few commands need the last two, so they are worked out only when called."""
+
+    vertices: np.ndarray
+    faces: np.ndarray | None = None
+    colours: Callable[[], np.ndarray | None] = lambda: None
+    polygons: Callable[[], Polygons] | None = None  # If there is more to them than `faces`.
