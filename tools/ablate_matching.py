@@ -15,6 +15,7 @@ import numpy as np
 
 import gauss_jax
 from gauss_jax.bodies.body import load_body
+from gauss_jax.geometry.coarsening import connected
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.matching.evaluation.fits import surface_errors
@@ -24,10 +25,11 @@ from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.matching.stages import Stages
 from gauss_jax.matching.template import network as template_network
 from gauss_jax.training.runs import open_run
-from tests.scans import cloud_of, visible
+from tests.scans import cloud_of, part_of, visible
 from tools.ablation import ablation, remembered
 
-PAIRS, FITS, SCORED = 24, 8, 300
+PAIRS, FITS, SCORED = 24, 12, 300
+TEMPLATE = Shape(load_body().template.astype(float), load_body().faces)
 NAMES = [field.name for field in fields(Stages)]
 MATCHING, REGISTRATION = NAMES[: NAMES.index("posing")], NAMES[NAMES.index("posing") :]
 
@@ -78,18 +80,41 @@ def match_errors(network: Any, sets: dict[str, list[Case]]) -> dict[str, float]:
     return row
 
 
-def fit_errors(network: Any) -> dict[str, float]:
+def whole_fit(network: Any, body: Shape) -> dict[str, float]:
     """In millimetres. Jitter is the move from one scan of a body to the next of the same."""
-    template, rows = Shape(load_body().template.astype(float), load_body().faces), []
-    for member in generated_members("ablation", FITS, coarse=False):
-        body = member.shape
-        fit = gauss_jax.register(template, cloud_of(body, 20_000), network)
-        again = gauss_jax.register(template, cloud_of(body, 20_000, 1), network, previous=fit)
-        moves = (np.linalg.norm(fit.vertices - v, axis=1) for v in (body.vertices, again.vertices))
-        surface = surface_errors(Shape(fit.vertices, fit.faces), body)["surface distance"]
-        rows.append([*map(np.mean, moves), surface])
-    names = "vertex error", "jitter", "surface distance"
-    return dict(zip(names, 1000 * np.mean(rows, 0), strict=True))
+    fit = gauss_jax.register(TEMPLATE, cloud_of(body, 20_000), network)
+    again = gauss_jax.register(TEMPLATE, cloud_of(body, 20_000, 1), network, previous=fit)
+    surface = surface_errors(Shape(fit.vertices, fit.faces), body)["surface distance"]
+    return {
+        "vertex error": gaps(fit, body).mean(),
+        "surface distance": 1000 * surface,
+        "jitter": gaps(fit, again).mean(),
+    }
+
+
+def partial_fits(network: Any, body: Shape) -> dict[str, float]:
+    """A view from the front, and a body without its lower legs, which should keep their shape."""
+    heights = TEMPLATE.vertices[:, 1]
+    is_seen, is_kept = visible(body, (0, 0, 1)), heights > np.quantile(heights, 0.2)
+    view, cut = (
+        gauss_jax.register(TEMPLATE, cloud_of(part_of(body, rows), 10_000), network)
+        for rows in (is_seen, is_kept)
+    )
+    return {
+        "view: vertex error": gaps(view, body)[is_seen].mean(),
+        "cut: vertex error": gaps(cut, body)[is_kept].mean(),
+        "cut: stretch of the rest": connected(TEMPLATE)[0].stretch(cut.vertices, ~is_kept),
+    }
+
+
+def gaps(first: Any, second: Any) -> np.ndarray:
+    return 1000 * np.linalg.norm(first.vertices - second.vertices, axis=1)
+
+
+def fit_errors(network: Any) -> dict[str, float]:
+    bodies = (member.shape for member in generated_members("ablation", FITS, coarse=False))
+    rows = [whole_fit(network, body) | partial_fits(network, body) for body in bodies]
+    return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
 
 
 def main(model: str = "human", data: str | None = None) -> None:

@@ -117,10 +117,9 @@ class Assignment(Stage):
 
 @dataclass(frozen=True)
 class Posing(Stage):
-    """ARAP (Sorkine and Alexa 2007) poses the template by the match; doubtful parts follow."""
+    """ARAP (Sorkine and Alexa 2007) poses the template by the match; absent parts follow."""
 
-    sure: float = 0.75  # Confidences.
-    doubtful: float = 0.3
+    sure: float = 0.4  # A confidence, averaged over two rings of neighbours.
     detail: float = 0.04
     rounds: int = 9
 
@@ -169,12 +168,12 @@ class Stages:
     )
     fine_icp: PointToPlaneIcp = PointToPlaneIcp(
         iterations=(
-            (25_000, 0.02, 0.008, 0.008),
-            (25_000, 0.015, 0.005, 0.008),
-            (50_000, 0.01, 0.004, 0.005),
+            (25_000, 0.04, 0.008, 0.008),
+            (25_000, 0.025, 0.005, 0.008),
+            (50_000, 0.015, 0.004, 0.005),
         )
     )
     temporal_smoothing: TemporalSmoothing = TemporalSmoothing()
     final_icp: PointToPlaneIcp = PointToPlaneIcp(
-        iterations=((50_000, 0.008, 0.003, 0.004), (50_000, 0.005, 0.002, 0.003))
+        iterations=((50_000, 0.02, 0.003, 0.004), (50_000, 0.005, 0.002, 0.003))
     )

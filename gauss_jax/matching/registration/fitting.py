@@ -55,13 +55,13 @@ def _renewed(arap: Arap, changes: np.ndarray, stage: TemporalSmoothing) -> np.nd
 
 
 def _posed(arap: Arap, prior: MatchPrior, stage: Posing) -> np.ndarray:
-    """By the match alone. What is in doubt or absent follows the nearest sure part."""
+    """By the match alone. What the scan lacks follows the nearest sure part."""
     rest, sureness = arap.mesh.vertices, arap.smoothed(prior.confidence, 2)
     sure = np.flatnonzero(sureness >= min(stage.sure, np.quantile(sureness, 0.9)))
     leaders = sure[nearest_along(arap.mesh.graph, sure)]
     frames = arap.frames(prior.targets, rings=2, freedom=0)[leaders]
     carried = prior.targets[leaders] + np.einsum("na,nab->nb", rest - rest[leaders], frames)
-    positions = np.where(prior.confidence[:, None] > stage.doubtful, prior.targets, carried)
+    positions = np.where(prior.is_shared[:, None], prior.targets, carried)
     for _ in range(stage.rounds):
         data_term = prior.data_term(positions, arap.areas / stage.detail**2)
         positions = arap.relax(positions, frames, data_term, STEPS)
