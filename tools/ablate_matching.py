@@ -1,7 +1,7 @@
 """What each stage of matching and registration gains: errors with that stage alone switched off.
 
-    python -m tools.ablate_matching                 # the shipped model, on generated bodies
-    python -m tools.ablate_matching RUN FOLDER      # a run, on shapes with ground truth
+    python -m tools.ablate_matching                         # the shipped model, on generated bodies
+    python -m tools.ablate_matching RUN FOLDER [STAGE ...]  # a run, on shapes with ground truth
 
 The bodies come from a random stream of their own, and are scanned by other code than training's.
 """
@@ -117,12 +117,12 @@ def fit_errors(network: Any) -> dict[str, float]:
     return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
 
 
-def main(model: str = "human", data: str | None = None) -> None:
+def main(model: str = "human", data: str | None = None, *names: str) -> None:
     template_network._forward = remembered(template_network._forward)
     network = gauss_jax.load(model)
     if data:
         benchmark = Benchmark(scored_shapes(open_run(model), data), None)
-        print(ablation(network, MATCHING, lambda n: {"error": first_error(n, benchmark)}))
+        print(ablation(network, names or MATCHING, lambda n: {"error": first_error(n, benchmark)}))
         return
     kinds = "meshes", "same vertices", "noisy scans", "copies", "views"
     sets = {kind: [*cases(kind)] for kind in kinds}
