@@ -11,7 +11,7 @@ import pytest
 import gauss_jax
 from gauss_jax.bodies.creatures import creature
 from gauss_jax.io.ply import write_ply
-from gauss_jax.matching.evaluation.protocol import in_disguise
+from gauss_jax.matching.evaluation.protocol import randomly_moved
 from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.training.runs import open_run
 from gauss_jax.training.stored import FORMAT_VERSION
@@ -185,8 +185,8 @@ def test_one_mesh_teaches_the_matcher_a_new_kind_of_shape(tmp_path):
     def error(model):
         network, errors = gauss_jax.load(model), []
         for a, b in pairs:
-            disguised, rows = in_disguise(b, rng)
-            found = rows[gauss_jax.match(a, disguised, network).a_to_b]
+            moved, rows = randomly_moved(b, rng)
+            found = rows[gauss_jax.match(a, moved, network).a_to_b]
             errors.append(GeodesicError(b).errors(found, np.arange(len(found))))
         return np.mean(errors)
 

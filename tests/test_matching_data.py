@@ -99,7 +99,7 @@ def test_vts_files_give_reordered_meshes_the_same_places(tmp_path):
     drawn = FolderFamily(
         tiny_config("template", f"data.path={tmp_path}"), read_collection(tmp_path)
     )(0)
-    assert np.corrcoef(drawn["points"][0, :, 1], drawn["places"][0, :, 1])[0, 1] > 0.999
+    assert np.corrcoef(drawn["points"][0, :, 1], drawn["embedding"][0, :, 1])[0, 1] > 0.999
     (tmp_path / "corres/1.vts").unlink()
     with pytest.raises(GaussJaxError, match=r"1.ply: has no .vts"):
         read_collection(tmp_path)

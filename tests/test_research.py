@@ -226,6 +226,19 @@ def test_the_manuals_orbax_lines_open_the_weights(stored_runs, monkeypatch):
     np.testing.assert_equal(flatten(names["variables"]), expected)
 
 
+def test_the_manuals_matcher_matches_and_is_scored(tmp_path, monkeypatch):
+    page = (ROOT / "docs/research.md").read_text()
+    (lines,) = [c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "Positions" in c]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shapes").mkdir()
+    shape = creature(np.random.default_rng(0))
+    for name in ("a", "b", "shapes/a", "shapes/b"):
+        write_ply(tmp_path / f"{name}.ply", shape)
+    exec(lines, names := {})
+    np.testing.assert_array_equal(names["result"].a_to_b, np.arange(len(shape.vertices)))
+    assert names["report"].data["headline"]["with faces"] == 0
+
+
 def test_a_run_tells_whether_it_is_on_track(tmp_path, capsys):
     shapes = [creature(np.random.default_rng(index)) for index in range(3)]
     np.save(test := tmp_path / "test.npy", [shape.vertices for shape in shapes])

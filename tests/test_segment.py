@@ -64,6 +64,16 @@ def test_vegetation_classes_agree_with_the_heights_beside_them(tmp_path):
     np.testing.assert_array_equal(codes[is_plant], 3 + np.digitize(heights[is_plant], (0.5, 1.5)))
 
 
+def test_points_on_kept_ground_are_no_roof(tmp_path):
+    data, is_roof = tile(), SCENE.labels == 6
+    is_kept = is_roof & (np.arange(len(XYZ)) % 2 == 0)
+    data.z = np.where(is_roof, 8, 0)
+    data.classification = np.where(is_kept, 2, 1)
+    data.write(tmp_path / "a.las")
+    assert np.mean(gauss_jax.segment(tmp_path / "a.las")[is_roof] == 6) > 0.9
+    assert np.mean(gauss_jax.segment(tmp_path / "a.las", keep=[2])[is_roof] == 6) < 0.02
+
+
 def test_a_lake_is_water_and_a_field_as_level_is_not():
     rng = np.random.default_rng(0)
     xy = rng.uniform(-70, 70, (80_000, 2))

@@ -19,7 +19,7 @@ from gauss_jax.geometry.coarsening import connected
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.matching.evaluation.fits import surface_errors
-from gauss_jax.matching.evaluation.protocol import Benchmark, in_disguise, scored_shapes
+from gauss_jax.matching.evaluation.protocol import Benchmark, randomly_moved, scored_shapes
 from gauss_jax.matching.evaluation.report import first_error
 from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.matching.stages import Stages
@@ -60,7 +60,7 @@ def cases(kind: str) -> Iterator[Case]:
             floor = rng.uniform(-1, 1, (2000, 3)) * (1, 0.002, 1) + (0, a.vertices[:, 1].min(), 0)
             body = a.vertices[rows] + rng.normal(0, 0.005, (len(rows), 3))
             a = Shape(np.vstack([body, floor, rng.normal(0, 2, (30, 3))]))
-        (a, a_rows), (b, b_rows) = in_disguise(a, rng), in_disguise(b, rng)
+        (a, a_rows), (b, b_rows) = randomly_moved(a, rng), randomly_moved(b, rng)
         scored = np.flatnonzero(a_rows < len(rows))[:SCORED]
         is_shown = np.isin(every, rows) | (kind != "views")
         yield Case(a, b, scored, rows[a_rows[scored]], b_rows, is_shown, GeodesicError(whole))

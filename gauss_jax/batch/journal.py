@@ -26,9 +26,7 @@ class Journal:
         entry = self._entries.get(item.name)
         if not entry or entry["key"] != _key(item):
             return None
-        is_whole = all(
-            file_state(self._folder / name) == state for name, state in entry["outputs"].items()
-        )
+        is_whole = all(self._state(name) == state for name, state in entry["outputs"].items())
         return entry["row"] if is_whole else None
 
     def add(self, item: Item, outcome: Outcome) -> None:
@@ -36,10 +34,13 @@ class Journal:
         entry = {"format_version": FORMAT_VERSION, "name": item.name, "key": _key(item)}
         entry |= {
             "row": outcome.row,
-            "outputs": {name: file_state(self._folder / name) for name in names},
+            "outputs": {name: self._state(name) for name in names},
         }
         with (self._folder / JOURNAL).open("ab") as file:
             file.write(b"\n" + json.dumps(entry).encode())
+
+    def _state(self, name: str) -> list[int]:
+        return file_state(self._folder / name)[:2]  # A chmod of the results changes none of them.
 
 
 def _key(item: Item) -> str:

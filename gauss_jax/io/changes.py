@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def file_state(path: Path) -> list[int]:
-    """No edit of a file can keep its change time. Empty for a file that is missing."""
+    """Size, modification time and ctime, which every edit changes. Empty if it is missing."""
     stat = path.stat() if path.exists() else None
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] if stat else []
 

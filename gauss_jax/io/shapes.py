@@ -116,7 +116,7 @@ def read_arrays(path: Path, columns: str | None = None) -> MeshFile:
 
 
 def as_rows(array: np.ndarray, name: object) -> np.ndarray:
-    """MeshFile of points or faces may be stored with a column for each."""
+    """Arrays of points or faces may be stored with a column for each."""
     if array.ndim != 2 or array.shape[1] <= max(MOST_FIELDS, len(array)):
         return array
     if len(array) == 3 or 3 < len(array) <= MOST_FIELDS < array.shape[1] / 8:

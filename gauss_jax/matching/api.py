@@ -4,13 +4,16 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape, checked_points, checked_shape
+from gauss_jax.io.output import staged_folder
 from gauss_jax.io.shapes import ShapeFile, read_shape
+from gauss_jax.matching.config import template_config
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.registration.landmarks import checked_pairs
 from gauss_jax.matching.registration.registering import register_shapes
@@ -18,6 +21,8 @@ from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import Match
 from gauss_jax.training.definition import load_run
 from gauss_jax.training.runs import Run, as_model
+lazy from gauss_jax.matching.evaluation.report import evaluate
+lazy from gauss_jax.viz.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +42,8 @@ def match(
     """Dense correspondences, both ways, between two shapes in any pose, frame and units.
 
     Each shape is an (n, 3) array, a (vertices, faces) tuple, a mesh object or a path. `model` is
-    "human", a run folder, an exported `.npz` or the result of `gauss_jax.load`. `columns` names
-    x, y and z in text files, as "X,Y,Z".
+    "human", a run folder, an exported `.npz` or a `Network`, as `gauss_jax.load` gives. `columns`
+    names x, y and z in text files, as "X,Y,Z".
     """
     (result,) = match_many(a, [b], model, refine=refine, columns=columns)
     return result
@@ -83,6 +88,15 @@ def register(
             raise GaussJaxError(f"previous: has {len(previous)} vertices, unlike the template")
     fit = register_shapes(network, *named, pairs, previous)
     return coloured(fit, file) if file else fit
+
+
+def evaluate_network(network: Network, data: str, out: str | os.PathLike[str]) -> Report:
+    """`gauss_jax.evaluate`, for a matcher that is not a run."""
+    run = Run(template_config(), {}, 0, "data of its own", type(network).__name__)
+    with staged_folder(Path(out)) as scratch:
+        report = evaluate(network, run, data, None, scratch)
+        report.save(scratch / "evaluation")
+    return report
 
 
 def coloured(fit: Fit, scan: ShapeFile) -> Fit:

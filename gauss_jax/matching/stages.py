@@ -1,4 +1,4 @@
-"""The settings of each stage that follows the network, in the order in which they run.
+"""The settings of each stage around the network, in the order in which they run.
 
 A run stores them as `config.stages`. Lengths are at standard size, which is about metres for an
 adult. `docs/model-human.md` gives what each stage gains.
@@ -92,8 +92,8 @@ class SurfaceFlow(Stage):
     # Each keeps the features between two widths.
     bands: tuple[tuple[float, ...], ...] = ((0.04, 0.1), (0.016, 0.04), (0.008, 0.04))
     mismatch: float = 0.7  # A difference of this many deviations has half its weight.
-    length: float = 0.5  # A flow this long costs as much as one deviation,
-    reach: float = 0.3  # and spreads this far.
+    length: float = 0.5  # A flow this long costs as much as a difference of one deviation,
+    reach: float = 0.3  # and is smoothed over this distance.
     least_correlation: float = 0.3  # Unrelated curvatures can be brought to about this.
 
 
@@ -128,7 +128,7 @@ class Posing(Stage):
 class PointToPlaneIcp(Stage):
     """ICP along the scan's normals (Chen and Medioni 1992), held in shape by ARAP."""
 
-    # For each iteration, the fields of `icp.Iteration`.
+    # For each iteration: points, reach, detail and normal length, as in `icp.Iteration`.
     iterations: tuple[tuple[float, ...], ...] = ()
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.io import asprs
 from gauss_jax.segmentation.stages import KnownGround
-from gauss_jax.segmentation.tiling.dtm import Dtm
+from gauss_jax.segmentation.tiling.dtm import CELL, Dtm
 from gauss_jax.segmentation.tiling.regions import Region
 
 STANDING = [code for code, own in asprs.CLASSES.items() if not own.may_be_flat]
@@ -24,9 +24,10 @@ class KeptGround:
         allowed, stage = np.ones((len(records), len(codes)), bool), self._stage
         if self._tree.n:
             xyz = self._region.metres(records)
-            gaps, above = self._tree.query(xyz[:, :2])[0], np.abs(self._dtm.heights_above(xyz))
+            gaps = (self._tree.query(xyz[:, :2], p=np.inf)[0] - CELL / 2).clip(0)  # From a cell.
+            above = np.abs(self._dtm.heights_above(xyz))
             is_off = above > stage.thickness + stage.steepest * gaps
-            is_on = (above < stage.thickness) & (gaps < 2 * stage.thickness)
+            is_on = (above < stage.thickness) & (gaps < stage.thickness)
             allowed[np.ix_(is_off, np.isin(codes, asprs.TERRAIN))] = False
             allowed[np.ix_(is_on, np.isin(codes, STANDING))] = False
         return allowed | ~allowed.any(1, keepdims=True)

@@ -14,13 +14,13 @@ class Denoising(Stage):
     """What the coarse network calls noise is taken out, and it reads the surroundings again."""
 
     rounds: int = 3  # A pillar shows only its lowest voxel, so one stray can hide another.
-    reach: float = 40.0
+    reach: float = 40.0  # From a stray, the pillars that are read again.
 
 
 @dataclass(frozen=True)
 class KnownGround(Stage):
-    """With `--keep 2`, what lies far from the kept ground is not ground, and what lies on it does
-    not stand."""
+    """With `--keep 2`, what lies far from the kept ground is not ground, and what lies on it is
+    no building or tree."""
 
     thickness: float = 0.25
     steepest: float = 0.5  # Rise over run, by which the ground may depart from the known nearby.
@@ -39,11 +39,11 @@ class FlushRoofs(Stage):
 class Mounds(Stage):
     """Unsure ground that drops steeply on most sides takes the class of what is around it."""
 
-    step: float = 0.3
+    step: float = 0.3  # A drop is steep if it exceeds this plus a slope of `steepest`.
     steepest: float = 0.4
     largest_area: float = 60.0
-    dropping_share: float = 0.8
-    sure: float = 0.8
+    dropping_share: float = 0.8  # Of its outline.
+    sure: float = 0.8  # A mean confidence that leaves it alone.
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ class Lakes(Stage):
     least_seed: int = 30  # Square metres that the network calls water.
     least_shares: tuple[float, ...] = (0.5, 0.3)  # Of the pool; the second where returns are few.
     few_returns: float = 0.5  # Of the usual count. Water mirrors pulses away.
-    level: float = 0.08
-    least_bank: float = 0.2
+    level: float = 0.08  # The pool is what lies within this height of the seed.
+    least_bank: float = 0.2  # A bank is this high, within `bank_width`.
     bank_width: int = 8
-    steepest: float = 0.004
+    steepest: float = 0.004  # Its slope may be this, plus the next times the height of its waves.
     slope_per_wave: float = 0.08
 
 

@@ -11,7 +11,7 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import nearest
 from gauss_jax.io.shapes import files_in, read_shape
 from gauss_jax.matching.data.collection import Member, read_collection
-from gauss_jax.matching.evaluation.protocol import in_disguise
+from gauss_jax.matching.evaluation.protocol import randomly_moved
 from gauss_jax.matching.evaluation.scoring import GeodesicError, cyclic_pairs
 from gauss_jax.matching.pipeline.network import Network
 from gauss_jax.matching.registration.registering import register_shapes
@@ -61,7 +61,7 @@ def score_part(network: Network, part: Member, whole: Member, number: int) -> di
         GeodesicError(whole.shape),
         part.ground_truth >= 0,
     )
-    (a, a_rows), (b, b_rows) = in_disguise(part.shape, rng), in_disguise(whole.shape, rng)
+    (a, a_rows), (b, b_rows) = randomly_moved(part.shape, rng), randomly_moved(whole.shape, rng)
     own, theirs = np.argsort(a_rows)[part.ground_truth], np.argsort(b_rows)[whole.ground_truth]
     scored = rng.permutation(np.flatnonzero(is_seen))[:SCORED_POINTS]
     match, true = network.match(a, b), whole.ground_truth[scored]

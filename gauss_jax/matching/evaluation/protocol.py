@@ -130,8 +130,8 @@ class Benchmark:
         has_faces = all(member.shape.faces is not None for member in self.members)
         return (WITH_FACES,) * has_faces + (DRAWN if can_draw else POINTS_ONLY,)
 
-    def trials(self, condition: Condition, disguised: bool = False) -> Iterator[Trial]:
-        """`disguised` also rotates, rescales, moves and reorders each shape at random."""
+    def trials(self, condition: Condition, moved: bool = False) -> Iterator[Trial]:
+        """`moved` also rotates, rescales, moves and reorders each shape at random."""
         for number, (first, second) in enumerate(
             self.pairs[: OUTLIER_PAIRS if condition == OUTLIERS else None]
         ):
@@ -142,8 +142,8 @@ class Benchmark:
                 if len(points) <= PAPER_POINTS
                 else rng.choice(points, SCORED_POINTS, replace=False)
             )
-            a, a_vertices = _presented(self.members[first], points, condition, disguised, rng)
-            b, b_vertices = _presented(self.members[second], points, condition, disguised, rng)
+            a, a_vertices = _presented(self.members[first], points, condition, moved, rng)
+            b, b_vertices = _presented(self.members[second], points, condition, moved, rng)
             order = np.argsort(a_vertices)
             scored = order[
                 np.searchsorted(a_vertices, self.members[first].ground_truth[points], sorter=order)
@@ -164,7 +164,7 @@ def random_motion(rng: np.random.Generator) -> Similarity:
     return Similarity(rotation, scale, scale * shift)
 
 
-def in_disguise(shape: Shape, rng: np.random.Generator) -> tuple[Shape, np.ndarray]:
+def randomly_moved(shape: Shape, rng: np.random.Generator) -> tuple[Shape, np.ndarray]:
     """Turned, rescaled, moved and reordered; and the original vertex of each of its rows."""
     vertices, faces = shape.reordered(rows := rng.permutation(len(shape.vertices)))
     return Shape(random_motion(rng)(vertices), faces), rows
@@ -174,7 +174,7 @@ def _presented(
     member: Member,
     points: np.ndarray,
     condition: Condition,
-    disguised: bool,
+    moved: bool,
     rng: np.random.Generator,
 ) -> tuple[Shape, np.ndarray]:
     """The shape as the model gets it, and the original vertex of each of its rows."""
@@ -185,11 +185,11 @@ def _presented(
         rows = np.concatenate(
             [member.ground_truth[points], rng.choice(others, DRAWN_POINTS, replace=False)]
         )
-    if condition.permuted or disguised:
+    if condition.permuted or moved:
         rows = rng.permutation(rows)
     is_noisy = rng.random((len(rows), 1)) < condition.noisy_share
     vertices = vertices[rows] + is_noisy * rng.normal(0, condition.noise, (len(rows), 3))
-    if disguised:
+    if moved:
         vertices = random_motion(rng)(vertices)
     elif condition.rotated:
         vertices = vertices @ rotation_in_turn(rng).T

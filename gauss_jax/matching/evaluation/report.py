@@ -48,7 +48,7 @@ def score(
         maps = predicted_maps(network, benchmark, trial.a, trial.b)
         for method, a_to_b in zip((MODEL, UNREFINED), maps, strict=False):
             errors[method].append(trial.errors(a_to_b))
-        a, b = upright.a.vertices, upright.b.vertices  # The baseline is spared the disguise.
+        a, b = upright.a.vertices, upright.b.vertices  # The baseline gets them unmoved.
         errors[BASELINE].append(upright.errors(nearest(a - a.mean(0), b - b.mean(0))))
         factors.append(trial.metric.diameter_per_root_area)
 

@@ -54,7 +54,7 @@ def _template(run: Run, files: list[Path]) -> tuple[Path, Shape]:
 def _judged(
     network: Network, template: NamedShape, metric: GeodesicError, cells: np.ndarray, path: Path
 ) -> dict[str, Any]:
-    """`cells` has the ruler's vertex for each of the template's."""
+    """`cells` has the metric's vertex for each of the template's."""
     try:
         pair = network.encode_pair(template, (read_shape(path), str(path)))
         match = match_encodings(*pair, refine=True)

@@ -50,7 +50,7 @@ class Encoding:
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
-        """The sample that speaks for each vertex."""
+        """For each vertex, the sample whose local affine map it uses."""
         return _owners(self)
 
     @functools.cached_property
@@ -100,7 +100,7 @@ def build_encoding(
     """
     trust = np.maximum(trust, LEAST_TRUST)
     field = _smoothed(samples, embedding, trust)
-    # Neighbours in space and in place at once are neighbours along the surface.
+    # Neighbours both in space and in the embedding are neighbours along the surface.
     joint = np.column_stack([SPACE_SHARE * samples.points, EMBEDDING_SHARE * field.values])
     joint = joint.astype(np.float32)
     distances, neighbours = KDTree(joint).query(joint, min(SURFACE_NEIGHBOURS, len(joint)))
@@ -137,15 +137,15 @@ def _owners(side: Encoding) -> np.ndarray:
     if not stage.enabled or samples.vertex_normals is None or len(owners) > MOST_GRAPH_VERTICES:
         return owners
     # Where limbs touch, the nearest sample may be on the wrong one; edges never cross the gap.
-    seats = nearest(points, vertices)
+    anchored = nearest(points, vertices)
     sure = np.flatnonzero(
         (side.trust > stage.least_trust)
-        & (np.linalg.norm(embedding[owners[seats]] - embedding, axis=1) < SAME_PART)
+        & (np.linalg.norm(embedding[owners[anchored]] - embedding, axis=1) < SAME_PART)
     )
     if len(sure) == 0:
         return owners
     reached = nearest_along(
-        edge_graph(samples.shape), seats[sure], stage.longest_path / samples.scale
+        edge_graph(samples.shape), anchored[sure], stage.longest_path / samples.scale
     )
     is_astray = (
         np.linalg.norm(embedding[sure[reached]] - embedding[owners], axis=1) > stage.other_limb

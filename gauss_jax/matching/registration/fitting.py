@@ -85,7 +85,7 @@ def _icp(
             break
         data_term = point_to_plane(arap, positions, target, Iteration(*iteration), shared)
         data_term = data_term.plus(prior.data_term(positions, arap.areas / PRIOR_DETAIL**2))
-        for _ in range(ROTATION_FITS):  # With no scan to hold it, a part free to shrink would.
+        for _ in range(ROTATION_FITS):  # Parts that the scan lacks keep their scale.
             frames = arap.frames(positions, rings, freedom=shared)
             positions = arap.relax(positions, frames, data_term, STEPS)
     return positions, target

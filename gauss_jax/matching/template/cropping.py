@@ -66,7 +66,7 @@ def _view(pool: RandomPool, points: Array, normals: Array) -> Array:
 
 
 def _without_ends(pool: RandomPool, embedding: Array) -> Array:
-    """The furthest embedding in any direction is a tip: a hand, a foot, a head or a tail."""
+    """The template's furthest point in any direction is a tip, such as a hand or a tail."""
     tips = embedding[times(embedding[:, :3], pool.normal(3, 3)).argmax(0)]
     reach = pool.uniform(0.15, 0.65, (3,)) * (pool.uniform(shape=(3,)) < jnp.array([1, 0.4, 0.2]))
     return (jnp.linalg.norm(embedding[:, None] - tips, axis=-1) >= reach).all(1)

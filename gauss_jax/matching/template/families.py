@@ -115,17 +115,15 @@ def _patches(member: Member, true_embedding: np.ndarray, rng: np.random.Generato
         normals = 0 * vertices if outward is None else vertex_normals(vertices, outward)
         sample = sample_surface(vertices, faces, PATCHES, rng)
         arrays = sample @ vertices, unit(sample @ normals), np.ones(PATCHES), sample @ embedding
-    names = "points", "normals", "areas", "places"
+    names = "points", "normals", "areas", "embedding"
     return {name: array.astype(np.float32) for name, array in zip(names, arrays, strict=True)}
 
 
 def _nearest_true_points(member: Member) -> np.ndarray:
-    """For each vertex, the template point nearest to it along the surface."""
-    vertices, ground_truth = (
+    """For each vertex, the template point whose true vertex is nearest along the surface."""
+    vertices, found = (
         member.shape.vertices,
         nearest_along(edge_graph(member.shape), member.ground_truth),
     )
-    ground_truth[ground_truth < 0] = nearest(
-        vertices[ground_truth < 0], vertices[member.ground_truth]
-    )
-    return ground_truth
+    found[found < 0] = nearest(vertices[found < 0], vertices[member.ground_truth])
+    return found

@@ -8,7 +8,7 @@ from gauss_jax.matching.embedding import POSITION_SHARE
 
 TRUSTED = 0.3
 COVER_REACH = 0.11  # An anchor is covered by a sample whose embedding is this near.
-STRETCH_RANKS = [12, 24]  # Neighbours that are near, but far beside the error of an embedding.
+STRETCH_RANKS = [12, 24]  # Neighbours that are near, yet further off than the network's error.
 TWINS, APART, APART_BESIDE_USUAL = 6, 0.15, 3
 DOUBLED = 0.03, 0.11  # The share at which confidence starts to fall, and that at which it is 0.
 SNAP = np.cos(np.radians(25))

@@ -29,7 +29,7 @@ class Denoised(NamedTuple):
 
     grid: Grid
     pillars: Pillars
-    prediction: CoarsePrediction  # Unturned.
+    prediction: CoarsePrediction  # For the first vote, which is not rotated.
     noise: np.ndarray  # For each cell of the whole grid: its class if it is noise, or else 0,
     chance: np.ndarray  # and the probability of that.
 

@@ -31,7 +31,7 @@ class AirborneCrops(Crops):
             raise GaussJaxError(
                 "data.terrain_points must be 0, or at least data.crop_points; it needs "
                 "data.columns, data.rotate, data.heights, and ASPRS codes with 7 and 18 as "
-                "data.classes"
+                f"data.classes, which may hold {', '.join(map(str, asprs.CLASSES))}"
             )
 
     @property

@@ -22,9 +22,7 @@ class CoarsePrediction(NamedTuple):
 
     embedding: Float[Array, "pillars width"]
     logits: Float[Array, "pillars kinds"]
-    plane: Float[
-        Array, "pillars 3"
-    ]  # The terrain's slopes in x and y; its height above the lowest voxel.
+    plane: Float[Array, "pillars 3"]  # The terrain's slopes in x and y, and its relative height.
     support: Float[Array, "pillars 1"]  # How much terrain that plane rests on.
 
 
@@ -91,7 +89,7 @@ def cell_context(
     pillars: Int[Array, " cells"],
     from_lowest: Float[Array, "cells 3"],
 ) -> Array:
-    """Each cell's share of the prediction, given its pillar and offset from its lowest voxel."""
+    """Each cell's share of the prediction, given its pillar and its offset from that."""
     embedding, logits, plane, support = (gather(part, pillars) for part in prediction)
     on_terrain = (from_lowest[:, :2] * plane[:, :2]).sum(1) + plane[:, 2]
     heights = jnp.stack([from_lowest[:, 2] - on_terrain, from_lowest[:, 2]], 1).clip(-500, 500)

@@ -125,10 +125,7 @@ class Crops(BatchSource):
 
     def __init__(self, config: ConfigDict, regions: list[CachedRegion], labels: np.ndarray) -> None:
         self._config, self._regions, self._labels = config, regions, labels
-        self._plan: tuple[int, list[CropCentre]] = (
-            -1,
-            [],
-        )  # The last epoch asked for, and its crop centres.
+        self._plan: tuple[int, list[CropCentre]] = (-1, [])  # The last epoch, and its centres.
         self._tiling = Tiling.of(config.data)
         self.size = config.train.batch_size
         self.steps_per_epoch = config.data.steps_per_epoch or -(-len(regions) // self.size)
@@ -139,7 +136,7 @@ class Crops(BatchSource):
 
     @property
     def points(self) -> int:
-        """That the networks read in one crop."""
+        """How many points the networks read of one crop."""
         return int(self._config.data.crop_points)
 
     def _centres(self, epoch: int) -> list[CropCentre]:

@@ -57,7 +57,9 @@ def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
     if data.remixes and not all(
         ATTRIBUTES[n].is_optional for n in attribute_names(data.attributes)
     ):
-        raise GaussJaxError("remixed scenes have no colours or intensities; set data.remixes=0")
+        raise GaussJaxError(
+            "remixed scenes have returns, but no other attributes; set data.remixes=0"
+        )
     chosen = np.sort(random_stream(0, "tiles").permutation(len(clouds))[:MOST_TILES])
     clouds, lock = [clouds[index] for index in chosen], threading.Lock()
     noise = [label for label, members in class_sets(data).items() if {*members} <= {*NOISE}]

@@ -13,7 +13,7 @@ from gauss_jax.segmentation.tiling.pyramid import Level, build_pyramid
 from gauss_jax.segmentation.tiling.surfaces import raster_edges
 
 PILLAR_CELLS = 4
-SHAPE_FEATURES = 40  # They follow each attribute of the lowest voxel, and each one's mean.
+SHAPE_FEATURES = 40  # Before those come two features for each attribute.
 RANKS = 6
 OPENINGS = (3, 7, 15, 41, 121)  # In pillars.
 STEPS = (0.05, 0.4, 1.1)  # Rise over run, beyond which a surface ends: level, smooth and rough.
@@ -57,7 +57,7 @@ def build_pillars(grid: Grid, side: float) -> Pillars:
 def _contents(
     grid: Grid, of_cells: np.ndarray, lowest: np.ndarray, heights: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """What stands on each lowest voxel. `heights` are each cell's above its own."""
+    """What stands on each lowest voxel. `heights` are those of the cells above that voxel."""
     total = np.bincount(of_cells, grid.counts)
 
     def mean(values: np.ndarray) -> np.ndarray:
