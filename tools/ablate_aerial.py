@@ -24,6 +24,7 @@ from gauss_jax.segmentation.evaluation.ground import ground_figures
 from gauss_jax.segmentation.scenes.remix import remix
 from gauss_jax.segmentation.scenes.tiles import read_tile
 from tools.ablation import ablation, remembered
+from tools.score_aerial_variants import strays
 
 SCENES, PLATEAUS = 40, 8
 SCORED = {
@@ -50,6 +51,11 @@ def figures(clouds: list[list[Points]], keeps_ground: bool, model: Any) -> dict[
     return row
 
 
+def with_strays(chunks: list[Points]) -> list[Points]:
+    noise = strays(chunks[0].xyz, np.asarray(chunks[0].labels))
+    return [*chunks, Points(noise, np.repeat(asprs.NOISE, len(noise) // 2))]
+
+
 def plateau(rng: np.random.Generator) -> Points:
     """Bare land, with a wide level top on steep sides."""
     x, y = rng.uniform(-160, 160, (2, 100_000))
@@ -70,7 +76,7 @@ def main(*paths: str) -> None:
     plateaus = [[plateau(random_stream(0, "plateau", k))] for k in range(PLATEAUS)]
     tiles, rules = [[*cloud.read()] for cloud in files], "denoising flush_roofs mounds lakes"
     for title, clouds, keeps_ground, names in (
-        ("Held-out tiles", tiles, False, rules),
+        ("Held-out tiles, with strays", [*map(with_strays, tiles)], False, "denoising"),
         ("Scenes", scenes, False, rules),
         ("Plateaus", plateaus, False, "flush_roofs"),
         ("Scenes, with --keep 2", scenes, True, "known_ground"),

@@ -38,15 +38,17 @@ def variants(xyz: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
     return row
 
 
-def with_noise(xyz: np.ndarray, true: np.ndarray) -> dict[str, float]:
-    rng, count, ground = (
-        np.random.default_rng(0),
-        len(xyz) // 1000,
-        xyz[np.isin(true, asprs.TERRAIN)],
-    )
-    noise = xyz[rng.integers(len(xyz), size=2 * count)]
+def strays(xyz: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """Points underground, then as many in the air."""
+    rng, count = np.random.default_rng(0), len(xyz) // 1000
+    noise, ground = xyz[rng.integers(len(xyz), size=2 * count)], xyz[np.isin(true, asprs.TERRAIN)]
     noise[:, 2] = ground[KDTree(ground[:, :2]).query(noise[:, :2])[1], 2]
     noise[:, 2] += np.concatenate([-rng.uniform(2, 50, count), rng.uniform(60, 400, count)])
+    return noise
+
+
+def with_noise(xyz: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    noise = strays(xyz, true)
     before, after = gauss_jax.segment(xyz), gauss_jax.segment(np.vstack([xyz, noise]))
     moved = [
         (before == code) != (after[: len(xyz)] == code) for code in (asprs.GROUND, asprs.BUILDING)
