@@ -7,11 +7,11 @@ Published FAUST1k error, on SURREAL: 0.0249, and 0.0395 with noise.
 
 from ml_collections import ConfigDict
 
-from gauss_jax.matching.config import pair_config
+from gauss_jax.matching.config import PAPER_NOISE, pair_config
 
 
 def get_config() -> ConfigDict:
     config = pair_config()
     config.model.learn_sigmas = True
-    config.data.noise = 0.02
+    config.data.noise = PAPER_NOISE
     return config

@@ -13,6 +13,7 @@ from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.io.changes import file_state
 from gauss_jax.io.output import staged_folder
 from gauss_jax.layers.stpc import AGGREGATIONS
+from gauss_jax.matching.config import PAPER_NOISE
 from gauss_jax.matching.evaluation.published import LAYER_ABLATION
 from gauss_jax.segmentation.evaluation.scoring import scores
 from gauss_jax.training.checkpoints import saved_steps
@@ -33,7 +34,7 @@ def _variants(sweep: str, config: Any) -> Variants:
             "none": {"model.sigmas": ()},
             "fixed": {},
             "learnt": {"model.learn_sigmas": True},
-            "noise": {"data.noise": 0.02},
+            "noise": {"data.noise": PAPER_NOISE},
         },
         "atoms": {f"atoms{count}": {"model.atoms": count} for count in (1, 4, 9, 16, 25, 36)},
         "aggregation": {k: {"model.aggregation": k} for k in AGGREGATIONS},

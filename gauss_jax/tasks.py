@@ -111,7 +111,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> None:
 
 
 def load(source: str | os.PathLike[str], checkpoint: str = "latest") -> Any:
-    """A trained model from a run folder, an exported `.npz`, or the name "human" or "aerial".
+    """A trained model from a run folder, an exported `.npz`, or "human", "aerial" or "paper".
 
     A run of the paper's architecture has `remap(x, y)`. Any result can be given as `model` to
     `match` or `segment`, which saves loading it for each call.

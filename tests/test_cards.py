@@ -25,9 +25,10 @@ def stated(model, row):
     return float(found[1]) / (100 if found[2] else 1)
 
 
-@pytest.mark.parametrize("name", ["human", "aerial"])
+@pytest.mark.parametrize("name", ["human", "aerial", "paper"])
 def test_a_config_has_the_settings_of_each_shipped_model(name):
-    run, config = open_run(name), gauss_jax.load_config(f"{name}.shipped")
+    run = open_run(name)
+    config = gauss_jax.load_config("fast" if name == "paper" else f"{name}.shipped")
     assert conflicts(run.config, config, gauss_jax.load(name).config) == []
     assert run.step == config.train.steps
 
@@ -43,6 +44,15 @@ def test_the_matcher_is_as_good_as_its_card(folder, row, real_data):
     )
     found = score(gauss_jax.load("human"), benchmark, benchmark.conditions(True)[0])
     assert found[MODEL]["error"] < (1 + SLACK) * stated("human", row)
+
+
+@pytest.mark.slow
+def test_the_paper_model_is_as_good_as_its_card(real_data):
+    benchmark = Benchmark(
+        scored_shapes(open_run("paper"), str(real_data / "matching/faust1k")), None
+    )
+    found = score(gauss_jax.load("paper"), benchmark, benchmark.conditions(False)[0])
+    assert found[MODEL]["error"] < (1 + SLACK) * stated("paper", "Clean")
 
 
 def aerial_report(real_data, folder, out):

@@ -218,3 +218,12 @@ def test_a_run_keeps_the_settings_of_its_stages(tmp_path):
     bust = part_of(A, load_body().template[:, 1] > np.median(load_body().template[:, 1]))
     assert gauss_jax.match(bust, B).has_match_b.mean() < 0.7
     assert gauss_jax.match(bust, B, tmp_path / "changed.npz").has_match_b.mean() > 0.98
+
+
+def test_the_paper_model_takes_any_heading_and_doubts_what_it_cannot_match():
+    backwards = gauss_jax.match(A, B.turned(np.diag([-1, 1, -1])), "paper")
+    assert error(backwards.a_to_b) < 0.04
+    assert not backwards.low_confidence
+    upside_down, z_up = B.turned(np.diag([-1, -1, 1])), B.turned(np.roll(np.eye(3), 1, 1))
+    for other in (upside_down, z_up, creature(np.random.default_rng(3))):
+        assert gauss_jax.match(A, other, "paper").low_confidence

@@ -7,6 +7,8 @@ from ml_collections import ConfigDict, config_dict
 from gauss_jax.matching.stages import Stages
 from gauss_jax.training.config import task_config
 
+PAPER_NOISE = 0.02  # The deviation with which `4gh600.lis.noise` trains.
+
 
 def pair_config() -> ConfigDict:
     """The paper's `4gh600`, as its authors ran it."""

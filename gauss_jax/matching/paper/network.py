@@ -25,6 +25,11 @@ from gauss_jax.stages import stored_stages
 from gauss_jax.training.config import completed
 from gauss_jax.training.task import Variables
 
+# Confidence runs from 0 to 1 over these shares of points that return from a round trip. Even
+# between unrelated shapes about half do.
+RETURNING = 0.7, 1.0
+UPRIGHT = 0.6, 0.9  # Likewise, the cosine between y and the longest principal axis.
+
 
 @functools.partial(jax.jit, static_argnums=0)
 def _apply(model: nn.Module, variables: Variables, *arguments: Any) -> Any:
@@ -112,12 +117,20 @@ class PairNetwork(Network):
             embedding = np.hstack([own, moved] if samples is first else [moved, own]) / (
                 scale * 2**0.5
             )
-            doubt = f"only {trust.mean():.0%} of its points return when mapped there and back"
-            quality = ShapeQuality(trust.mean(), doubt, longest_axis_up(samples.points))
+            quality = self._quality(samples.points, float(trust.mean()))
             encodings.append(
                 build_encoding(samples, embedding, spread, trust, quality, 3, self.stages)
             )
         return encodings[0], encodings[1]
+
+    def _quality(self, points: np.ndarray, returning: float) -> ShapeQuality:
+        confidence = float(np.interp(returning, RETURNING, (0, 1)))
+        doubt = f"only {returning:.0%} of its points return when mapped there and back"
+        if not (self.config.data.rotate or self.takes_any_units):
+            vertical = abs(np.linalg.eigh(np.cov(points.T))[1][1, -1])
+            if (upright := float(np.interp(vertical, UPRIGHT, (0, 1)))) < confidence:
+                confidence, doubt = upright, "this model knows only bodies that stand along y"
+        return ShapeQuality(confidence, doubt, longest_axis_up(points))
 
     def last_attention(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The last layer's attention weights, (heads, rows, rows)."""

@@ -38,9 +38,8 @@ class ClassScheme(NamedTuple):
     @property
     def allowed(self) -> np.ndarray:
         """(labels + 1, classes). The last row, for UNLABELLED, allows nothing."""
-        return np.array(
-            [np.isin(self.codes, own) for own in (*self.names, *self.sets.values(), ())]
-        )
+        meanings = [*((code,) for code in self.names), *self.sets.values(), ()]
+        return np.array([np.isin(self.codes, own) for own in meanings])
 
     def linked(self, groups: Iterable[tuple[int, ...]]) -> np.ndarray:
         """1 for each pair of classes that share a group, and for each class with itself."""
