@@ -13,7 +13,7 @@ from gauss_jax.matching.config import fast_config, pair_config
 def get_config() -> ConfigDict:
     config = fast_config()
     config.model.update(pair_config().model.to_dict())
-    config.data.update(rotate=True, subsample=(128, 128, 256, 256, 512, 1000))
+    config.data.update(rotate=True, headings=(), subsample=(128, 128, 256, 256, 512, 1000))
     config.data.shapes_per_epoch = 128_000
     config.train.update(steps=24_000, batch_size=64, precision="bfloat16", device_per_core=False)
     config.train.checkpoint_every = 2000

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/fast.py
 
-It takes 54 minutes on 2 cores; docs/fast.md has its scores.
+It takes 109 minutes on one core, and gives the `paper` model; docs/model-paper.md has its scores.
 """
 
 from ml_collections import ConfigDict
