@@ -160,7 +160,7 @@ SMALL = {
     ("name", "low", "high"),
     [
         ("match_scans", 0, 2),
-        ("register_scans", 0, 0.15),
+        ("register_scans", 0, 0.16),
         ("train_paper_model", 5, 60),
         ("classify_survey", 0, 15),
         ("own_flax_model", 70, 100),

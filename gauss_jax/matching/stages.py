@@ -168,12 +168,12 @@ class Stages:
     )
     fine_icp: PointToPlaneIcp = PointToPlaneIcp(
         iterations=(
-            (25_000, 0.04, 0.008, 0.008),
-            (25_000, 0.025, 0.005, 0.008),
+            (25_000, 0.02, 0.008, 0.008),
+            (25_000, 0.015, 0.005, 0.008),
             (50_000, 0.01, 0.004, 0.005),
         )
     )
     temporal_smoothing: TemporalSmoothing = TemporalSmoothing()
     final_icp: PointToPlaneIcp = PointToPlaneIcp(
-        iterations=((50_000, 0.012, 0.003, 0.004), (50_000, 0.005, 0.002, 0.003))
+        iterations=((50_000, 0.008, 0.003, 0.004), (50_000, 0.005, 0.002, 0.003))
     )
