@@ -191,5 +191,4 @@ def test_one_mesh_teaches_the_matcher_a_new_kind_of_shape(tmp_path):
         return np.mean(errors)
 
     learnt, before = error(tmp_path / "run"), error("human")
-    print(learnt, before)
     assert learnt < min(0.05, before / 4)
