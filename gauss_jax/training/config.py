@@ -9,7 +9,8 @@ from ml_collections import ConfigDict, config_dict
 
 from gauss_jax.errors import GaussJaxError, choose
 
-# These leave the meaning of a run as it is, so they may change when it resumes.
+# These leave the meaning of a run as it is, so they may change when it resumes. So may `stages`,
+# which shape a network's answers afterwards.
 FREE_ON_RESUME = frozenset(
     {
         "data.path",
@@ -131,5 +132,5 @@ def conflicts(stored: ConfigDict, given: ConfigDict, defaults: ConfigDict) -> li
     return [
         f"{key} was {before.get(key)!r}, now {now.get(key)!r}"
         for key in sorted((before.keys() | now.keys()) - FREE_ON_RESUME)
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and not key.startswith("stages.")
     ]
