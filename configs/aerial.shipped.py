@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from gauss_jax.segmentation.config import aerial_config
 
+NOT_GROUND = "1+3+4+5+6+7+9+14+17+18"
 # What the producers of the training tiles mean by their codes.
 MEANINGS = (
     "64=1+14",
@@ -19,14 +20,20 @@ MEANINGS = (
     "fr_village_[abc]:1=1+2+3+4+5",
     *(f"nl_{site}:1=1+3+4+5" for site in ("delft_[abc]", "farm", "dam", "wetland")),
     "nl_delft_[abc]:26=17",
-    "nl_dam:26=1+2+6+17",
     *(f"de_farm:{code}=1+3+4+5+6+14+17" for code in (1, 20)),
+    "fi_campus_sparse:1=1+3+4+5+6",
+    "fi_campus_sparse:3=3+4+5",
+    "fi_campus_sparse:10=17",
+    "nz_island_fort:1=1+3+4+5+6+14+17",
+    f"us_ky_*:1={NOT_GROUND}",
 )
+HELD_OUT = "0299_6802,fr_forest_d,fr_village_c,nl_delft_c,us_ky_black_ravine,us_ky_frankfort_sheds"
 
 
 def get_config() -> ConfigDict:
     config = aerial_config()
-    config.data.update(meanings=MEANINGS, remixes=1200)
-    config.data.validation = "0299_6802,fr_forest_d,fr_village_c,nl_delft_c"
+    config.data.update(meanings=MEANINGS, ignore=("nl_dam:26", "nz_island_fort:12"))
+    config.data.update(validation=HELD_OUT, remixes=1500, feet=0.05, focus=0.5)
     config.train.steps = 13_000
+    config.optimizer.learning_rate = 4e-3
     return config

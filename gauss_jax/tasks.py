@@ -105,6 +105,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> None:
     runtime.compile_quickly_on_gpus()
     if config.train.get("device_per_core"):
         runtime.device_per_core(max(1, config.train.batch_size))
+    config = task_definition(config.task).resolved(config)
     task = build_task(config)
     with writing(workdir):
         loop.train(config, task, work_path(workdir))

@@ -38,6 +38,7 @@ CLASSES = {
     BRIDGE: LasClass("bridge", Kind.BRIDGE, False),
     HIGH_NOISE: LasClass("high noise", Kind.NOISE, False),
 }
+STANDING = [code for code, own in CLASSES.items() if not own.may_be_flat]
 NAMES = {code: own.name for code, own in CLASSES.items()}
 
 

@@ -12,6 +12,7 @@ from gauss_jax.training.config import completed
 from gauss_jax.training.definition import Selection, Study, TaskDefinition
 from gauss_jax.training.runs import Run
 from gauss_jax.training.task import Task
+lazy from gauss_jax.segmentation.data.meanings import inferred_meanings
 lazy from gauss_jax.segmentation.evaluation.report import evaluate, iou_error
 lazy from gauss_jax.segmentation.evaluation.selection import chosen_clouds
 lazy from gauss_jax.segmentation.studies import coefficients
@@ -22,6 +23,12 @@ lazy from gauss_jax.viz.report import Report
 class Segmentation(TaskDefinition):
     def defaults(self) -> ConfigDict:
         return stpc_config()
+
+    def resolved(self, config: ConfigDict) -> ConfigDict:
+        if config.data.get("infer_meanings") and config.data.path:
+            config = completed(config, stpc_config())
+            config.data.meanings = inferred_meanings(config.data)
+        return config
 
     def build(self, config: ConfigDict) -> Task:
         return build_task(config)

@@ -8,8 +8,6 @@ from gauss_jax.segmentation.stages import KnownGround
 from gauss_jax.segmentation.tiling.dtm import CELL, Dtm
 from gauss_jax.segmentation.tiling.regions import Region
 
-STANDING = [code for code, own in asprs.CLASSES.items() if not own.may_be_flat]
-
 
 class KeptGround:
     """The points of a region that their file labels as ground."""
@@ -25,9 +23,9 @@ class KeptGround:
         if self._tree.n:
             xyz = self._region.metres(records)
             gaps = (self._tree.query(xyz[:, :2], p=np.inf)[0] - CELL / 2).clip(0)  # From a cell.
-            above = np.abs(self._dtm.heights_above(xyz))
-            is_off = above > stage.thickness + stage.steepest * gaps
-            is_on = (above < stage.thickness) & (gaps < stage.thickness)
-            allowed[np.ix_(is_off, np.isin(codes, asprs.TERRAIN))] = False
-            allowed[np.ix_(is_on, np.isin(codes, STANDING))] = False
+            above, room = self._dtm.heights_above(xyz), stage.thickness + stage.steepest * gaps
+            is_on = (np.abs(above) < stage.thickness) & (gaps < stage.thickness)
+            allowed[np.ix_(np.abs(above) > room, codes == asprs.GROUND)] = False
+            allowed[np.ix_(above > room, codes == asprs.WATER)] = False  # It lies below its banks.
+            allowed[np.ix_(is_on, np.isin(codes, asprs.STANDING))] = False
         return allowed | ~allowed.any(1, keepdims=True)

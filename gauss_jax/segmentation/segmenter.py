@@ -1,6 +1,8 @@
 """Label every raw point of a cloud, region by region."""
 
 import functools
+import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +37,7 @@ from gauss_jax.training.task import Variables
 RAW_BLOCK = 16_384
 LIGHT_REGION = 5_000_000  # Points.
 VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
+JUDGED_REGIONS, LEAST_PILLARS, FEET_LOG_ODDS = 6, 2000, 0.0
 GOLDEN_ANGLE = 2.399963
 
 Context = Callable[[np.ndarray, int], Any]  # From cells and a padded size to further inputs.
@@ -58,17 +61,18 @@ def _decide(
     variables: Any,
     votes: Any,
     allowed: Any,
-    together: Any,
+    gains: Any,
     counted: Any,
 ) -> Any:
-    """Average the votes; take the likeliest group of classes, then its likeliest class. Returns
-    that class, and the summed probability of the classes that are `counted` for it."""
+    """Average the votes; take the class of highest expected gain, and of equals the likeliest.
+    Returns that class, and the summed probability of the classes that are `counted` for it."""
     with jax.default_matmul_precision("highest"):
         logits: Any = [model.apply(variables, *vote, method="classify") for vote in votes]
         probabilities = sum(map(jax.nn.softmax, logits)) / len(votes)
         probabilities = jnp.where(allowed, probabilities + 1e-20, 0)
         probabilities /= probabilities.sum(-1, keepdims=True)
-        best = jnp.where(allowed, probabilities @ together + 1e-3 * probabilities, 0).argmax(-1)
+        expected = probabilities @ gains + 1e-3 * probabilities
+        best = jnp.where(allowed, expected, -jnp.inf).argmax(-1)
     return best, (probabilities * counted[best]).sum(-1)
 
 
@@ -88,13 +92,18 @@ class Segmenter:
         self.codes, self.tiling = self.scheme.codes, Tiling.of(config.data)
         self.model = build_network(config, self.network_type, len(self.codes))
         self.stages = stored_stages(Stages(), config.stages)
-        self._together = self.scheme.linked(config.data.groups)
         self._counted = self.scheme.linked([asprs.VEGETATION] * config.data.vegetation_by_height)
 
     @property
     def own_codes(self) -> list[int]:
         """Those that it may replace in a file."""
         return [*self.scheme.names]
+
+    def _gains(self) -> np.ndarray:
+        """By true and chosen class. Any class of the right group gains as much."""
+        stage, gains = self.stages.ground_cost, self.scheme.linked(self.config.data.groups)
+        costly = np.outer(np.isin(self.codes, asprs.STANDING), np.isin(self.codes, asprs.TERRAIN))
+        return gains - np.float32(stage.enabled * stage.cost) * costly
 
     def label(
         self,
@@ -103,8 +112,10 @@ class Segmenter:
         votes: int | None = None,
         keeps_ground: bool = False,
         quiet: bool = False,
+        checks_units: bool = False,
     ) -> Labelling:
-        """With `keeps_ground`, the points labelled as ground are trusted, and inform the rest."""
+        """With `keeps_ground`, the points labelled as ground are trusted, and inform the rest.
+        With `checks_units`, a cloud that seems to be in feet is refused."""
         reading = tqdm(
             chunks, "Reading", unit=" million points", delay=3, leave=False, disable=quiet
         )
@@ -114,19 +125,32 @@ class Segmenter:
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
             work = functools.partial(self._label_region, turns, keeps_ground, result)
             done = _side_by_side(work, regions)
-            list(
+            done = iter(
                 tqdm(done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet)
             )
+            feet = np.concatenate([[], *itertools.islice(done, JUDGED_REGIONS)])
+            if checks_units and len(feet) > LEAST_PILLARS and feet.mean() > FEET_LOG_ODDS:
+                raise GaussJaxError(
+                    f"{name}: states no units, and by the size of its trees and houses it is in "
+                    "feet; give --units, as ft, us-ft or m"
+                )
+            deque(done, 0)
+            if keeps_ground and self.stages.known_ground.is_complete:
+                for chunk in (chunk for region in regions for chunk in region.chunks()):
+                    rows = chunk["index"][chunk["label"] != asprs.GROUND]
+                    result.labels[rows[result.labels[rows] == asprs.GROUND]] = asprs.OTHER
             self._finish(regions, result)
         return result
 
     def _label_region(
         self, turns: list[np.ndarray], keeps_ground: bool, result: Labelling, region: Region
-    ) -> None:
+    ) -> np.ndarray:
+        """Writes into `result`. Returns the log-odds that it is in feet, at each place judged."""
         grid = subsample(region, self.tiling)
         embeddings, rows = self._embed(grid, region, turns), np.arange(len(grid.keys))
         for block, _, found in self._classify(region, grid, embeddings, turns, keeps_ground, rows):
             result.labels[block["index"]], result.confidence[block["index"]] = found
+        return np.zeros(0)
 
     def _finish(self, regions: list[Region], result: Labelling) -> None:
         """Once every region has its labels."""
@@ -144,7 +168,7 @@ class Segmenter:
     ) -> Iterator[tuple[np.ndarray, np.ndarray, Labelling]]:
         """Blocks of the core's points, their cells and their labels. `rows` gives each cell's row
         of the embeddings."""
-        data, stage = self.config.data, self.stages.known_ground
+        data, stage, gains = self.config.data, self.stages.known_ground, self._gains()
         known = KeptGround(region, stage) if keeps_ground and stage.enabled else None
         cores = (chunk.compress(chunk["is_core"]) for chunk in region.chunks())
         for block in (c[k : k + RAW_BLOCK] for c in cores for k in range(0, len(c), RAW_BLOCK)):
@@ -158,9 +182,7 @@ class Segmenter:
             allowed = np.ones((RAW_BLOCK, len(self.codes)), bool)
             if known:
                 allowed[: len(block)] = known.allowed(block, self.codes)
-            found = _decide(
-                self.model, self.variables, votes, allowed, self._together, self._counted
-            )
+            found = _decide(self.model, self.variables, votes, allowed, gains, self._counted)
             best, confidence = (np.asarray(part)[: len(block)] for part in found)
             is_kept = keeps_ground & (block["label"] == asprs.GROUND)
             labels = np.where(is_kept, asprs.GROUND, self.codes[best])
@@ -203,7 +225,7 @@ class Segmenter:
         return np.random.default_rng(vote).permutation(len(cells))
 
 
-def _side_by_side(work: Callable[[Region], None], regions: list[Region]) -> Iterator[None]:
+def _side_by_side[T](work: Callable[[Region], T], regions: list[Region]) -> Iterator[T]:
     """Two at a time if memory allows, so that one's NumPy work overlaps the other's network."""
     is_light = all(region.point_count < LIGHT_REGION for region in regions)
     return prefetched(work, regions, 1 + is_light)

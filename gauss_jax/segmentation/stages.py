@@ -24,6 +24,15 @@ class KnownGround(Stage):
 
     thickness: float = 0.25
     steepest: float = 0.5  # Rise over run, by which the ground may depart from the known nearby.
+    is_complete: bool = True  # If so, other points that lie on it are "other", not ground.
+
+
+@dataclass(frozen=True)
+class GroundCost(Stage):
+    """A bush or roof that passes for ground spoils the terrain, and a missed ground point hardly
+    does. So the decision is cost-sensitive (Elkan 2001)."""
+
+    cost: float = 0.0  # Added to that of any other mistake, which is 1.
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,7 @@ class FarStrays(Stage):
 class Stages:
     denoising: Denoising = Denoising()
     known_ground: KnownGround = KnownGround()
+    ground_cost: GroundCost = GroundCost()
     flush_roofs: FlushRoofs = FlushRoofs()
     mounds: Mounds = Mounds()
     lakes: Lakes = Lakes()

@@ -21,16 +21,20 @@ from gauss_jax.segmentation.batches.cache import CachedRegion, cached_regions
 from gauss_jax.segmentation.batches.crops import least_visited_centres
 from gauss_jax.segmentation.classes import class_sets, given_names
 from gauss_jax.segmentation.data.catalogue import open_data
+from gauss_jax.segmentation.data.completion import completed_clouds
 from gauss_jax.segmentation.data.scheme import ClassScheme
 from gauss_jax.segmentation.data.sources import DataSet
+from gauss_jax.segmentation.evaluation.fine_tuning import before_and_after
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores
 from gauss_jax.segmentation.loss import Prediction, SegmentationLoss
 from gauss_jax.segmentation.model import build_network
 from gauss_jax.segmentation.paper.model import end_to_end
 from gauss_jax.segmentation.scenes.remix import remixed_clouds
+from gauss_jax.segmentation.segmenter import load_model
 from gauss_jax.training.config import check_numbers
 from gauss_jax.training.loss import Loss, Objective
 from gauss_jax.training.names import build_module
+from gauss_jax.training.runs import open_run
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
@@ -50,8 +54,9 @@ def _check(config: ConfigDict) -> None:
         data="grid region_cells crop_points window_crops thinning covariance_scales",
     )
     given_names(data.names, "data.names")
-    if config.model.dropout >= 1:
-        raise GaussJaxError(f"model.dropout is {config.model.dropout}; it must be below 1")
+    for key in ("model.dropout", "data.held_out_area", "data.real_share"):
+        if config[key] >= 1:
+            raise GaussJaxError(f"{key} is {config[key]}; it must be below 1")
     choose("loss.decorrelation", config.loss.decorrelation, ("signed", "squared"))
     for key in ("remixes", "vegetation_by_height"):
         if data[key] and not {asprs.GROUND, *asprs.VEGETATION} <= {*data.classes}:
@@ -90,7 +95,7 @@ def _predict(
 ) -> tuple[Prediction, Batch, Variables]:
     """The network runs once, on the crops laid end to end, so that batch norm sees them all."""
     model, batch = network(axis_name=examples.axis_name), examples.batch
-    count, context, coarse_logits, atoms = len(examples.mask), None, None, None
+    count, context, coarse_logits, feet, atoms = len(examples.mask), None, None, None, None
     changed: Variables = {}
 
     def run(method: str, part: Batch, *more: Any) -> Any:
@@ -102,6 +107,7 @@ def _predict(
     if pillars := batch.get("pillars"):
         prediction, changed = run("predict_coarse", pillars)
         coarse_logits = prediction.logits.reshape(*pillars["classes"].shape, -1)
+        feet = prediction.feet.reshape(count, -1) if config.data.feet else None
         starts = pillars["classes"].shape[1] * jnp.arange(count)[:, None]
         of_cells = (pillars["of_cells"] + starts).ravel()
         context = cell_context(prediction, of_cells, jnp.concatenate(pillars["from_lowest"]))
@@ -118,14 +124,17 @@ def _predict(
     ):
         shared: Any = model.apply(variables, method="layer_atoms")
         atoms = jnp.broadcast_to(shared, (count, *shared.shape))
-    return Prediction(logits, embedding, atoms, coarse_logits), batch, dict(changed)
+    return Prediction(logits, embedding, atoms, coarse_logits, feet), batch, dict(changed)
 
 
 def build_task(config: ConfigDict) -> Task:
     _check(config)
     data, batch_size = config.data, config.train.batch_size
     source = open_data(data, data.path)
-    regions = cached_regions(source.training + remixed_clouds(source.training, data), data)
+    training = completed_clouds(source.training, data)
+    real, remixed = (cached_regions(c, data) for c in (training, remixed_clouds(training, data)))
+    copies = data.real_share / (1 - data.real_share) * len(remixed) / max(len(real), 1)
+    regions = real * max(1, round(copies)) + remixed
     codes, shares = _classes(regions, source.codes, data, data.path or source.name)
     scheme, (segmenter, crops_type) = ClassScheme.of(data, codes), architecture(config)
     crops = crops_type(config, regions, scheme.labels)
@@ -142,12 +151,13 @@ def build_task(config: ConfigDict) -> Task:
         variables = {**variables, "constants": {"codes": jnp.asarray(codes)}}
         return variables | (objective.init(key, variables, crops) if config.loss.module else {})
 
-    stride = -(-len(source.validation) // VALIDATION_CLOUDS)
-    held_out = cached_regions(source.validation[:: stride or 1], data)
-    if data.source == "folder" and source.validation:
+    # Held-out areas are scored once, at the end.
+    whole = [] if data.held_out_area else source.validation
+    held_out = cached_regions(whole[:: -(-len(whole) // VALIDATION_CLOUDS) or 1], data)
+    if data.source == "folder" and whole:
         log.info(
             "Held out by data.validation: %s.",
-            ", ".join(c.name for c in source.validation[:8]) + ", …" * (len(source.validation) > 8),
+            ", ".join(c.name for c in whole[:8]) + ", …" * (len(whole) > 8),
         )
     predict = jax.jit(model.apply)
 
@@ -160,6 +170,10 @@ def build_task(config: ConfigDict) -> Task:
             confusion += confusion_matrix(crop["classes"], logits.argmax(1), len(codes))
         return 1 - scores(confusion)["mIoU"]
 
+    def summary(variables: Variables) -> str:
+        after = segmenter(config, variables)
+        return before_and_after(load_model(open_run(data.teacher)), after, source.validation)
+
     return Task(
         init=init,
         batch=crops,
@@ -171,6 +185,8 @@ def build_task(config: ConfigDict) -> Task:
         notes=_notes(source),
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // crops.points),
         split=source.split(),
+        summary=summary if data.teacher and data.held_out_area else None,
+        optional_layers=("units",),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},
         shares_outputs=lambda pretrained: np.array_equal(pretrained["constants"]["codes"], codes),
     )

@@ -46,6 +46,10 @@ class TaskDefinition:
     def build(self, config: ConfigDict) -> Task:
         raise self._lacks("build")
 
+    def resolved(self, config: ConfigDict) -> ConfigDict:
+        """With the settings that follow from the data, as the run will store it."""
+        return config
+
     def load(self, run: Run) -> Any:
         raise self._lacks("load")
 

@@ -16,7 +16,10 @@ from gauss_jax.training.runs import Run, run_record
 from gauss_jax.training.stored import flatten
 from gauss_jax.training.task import LOSS_PARAMS, TRAINING_ONLY
 
-LOCAL_PATHS = {"data": ("path", "cache", "template"), "train": ("init_from", "test_data")}
+LOCAL_PATHS = {
+    "data": ("path", "cache", "template", "teacher"),
+    "train": ("init_from", "test_data"),
+}
 
 
 def export_run(run: Run, path: Path, inputs: Paths = ()) -> None:

@@ -74,6 +74,8 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
             if stop := keeper.after_step(step, state, figures, signals):
                 reporter.say(f"Stopped and saved at step {step}; the same command resumes.", True)
                 break
+        if task.summary and not stop and jax.process_index() == 0:
+            reporter.say(task.summary(to_host(state).variables))
     if stop:
         raise SystemExit(128 + stop)
 

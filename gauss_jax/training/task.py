@@ -49,6 +49,8 @@ class Task:
     cpu_micro_batch: int
     # An error on a test set, which is logged and decides nothing.
     test: Callable[[Variables], float] | None = None
+    # Text with which a finished run ends.
+    summary: Callable[[Variables], str] | None = None
     trained: Subset = field(default_factory=Subset)
     # What the user should know before the run begins.
     notes: tuple[str, ...] = ()
@@ -59,6 +61,8 @@ class Task:
     # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
     shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
     output_layer: str = "output"
+    # Layers that start afresh if a pretrained model lacks them.
+    optional_layers: tuple[str, ...] = ()
     # The values that stored runs take for the keys that they lack.
     defaults: ConfigDict | None = None
     # The content of the data, unless it is generated.

@@ -26,7 +26,7 @@ class AirborneSegmenter(Segmenter):
 
     def _label_region(
         self, turns: list[np.ndarray], keeps_ground: bool, result: Labelling, region: Region
-    ) -> None:
+    ) -> np.ndarray:
         whole = subsample(region, self.tiling)
         coarse = CoarseLabeller(self.model, self.variables, self.config)
         clean = coarse.denoised(whole, self.stages.denoising)
@@ -53,6 +53,7 @@ class AirborneSegmenter(Segmenter):
             result.labels[block["index"]], result.confidence[block["index"]] = found
             patches.add(block, cells, *found, keeps_ground)
         patches.apply_rules(*result, self.stages)
+        return clean.prediction.feet[:, 0]
 
     def _finish(self, regions: list[Region], result: Labelling) -> None:
         stage, counts = self.stages.far_strays, [region.point_count for region in regions]

@@ -39,6 +39,7 @@ class CachedRegion(NamedTuple):
     codes: np.ndarray  # The labels that occur.
     counts: np.ndarray  # Of each.
     examples: np.ndarray  # (codes, EXAMPLES, 3)
+    in_feet: bool
 
     @property
     def pillar_path(self) -> Path:
@@ -49,19 +50,22 @@ def cached_regions(clouds: list[Cloud], data: ConfigDict) -> list[CachedRegion]:
     root = Path(data.cache or cache_folder() / "grids")
     folders = prefetched(partial(_cached, root=root, data=data), clouds, usable_cores())
     regions = []
-    for folder in tqdm(
-        folders, "Subsampling", len(clouds), unit="cloud", delay=2, leave=False, disable=None
-    ):
+    folders = tqdm(folders, "Subsampling", len(clouds), False, unit="cloud", delay=2, disable=None)
+    for cloud, folder in zip(clouds, folders, strict=True):
         for path in sorted(folder.glob("*.npz")):
             with np.load(path) as summary:
-                regions.append(CachedRegion(path.with_suffix(".npy"), **summary))
+                regions.append(
+                    CachedRegion(path.with_suffix(".npy"), **summary, in_feet=cloud.in_feet)
+                )
     return regions
 
 
 def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
     settings = Tiling.of(data), data.thinning, data.classes, data.ignore, data.meanings
     names = [path.name for path in cloud.files]  # They choose the reader, and the rules for codes.
-    key = repr((LAYOUT_VERSION, cloud.name, cloud.recipe, names, cloud.digest(), settings))
+    key = repr(
+        (LAYOUT_VERSION, cloud.name, cloud.recipe, cloud.in_feet, names, cloud.digest(), settings)
+    )
     folder = root / content_digest(key.encode())
     if not (folder / "complete").exists():  # Two processes that both get here write the same.
         with writing(root):
@@ -73,7 +77,7 @@ def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
 
 
 def _write_regions(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
-    tiling, densities = Tiling.of(data), () if cloud.recipe else data.thinning
+    tiling, densities = Tiling.of(data), () if cloud.is_generated else data.thinning
     with split_regions(cloud.read(), tiling, cloud.source) as regions:
         for number, whole in enumerate(regions.parts):
             for variant, share in enumerate(_kept_shares(whole, densities)):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,13 +20,17 @@ from gauss_jax.training.split import Split, files_digest
 
 log = logging.getLogger(__name__)
 
+SAMPLE_STRIDE = 17
+
 
 class Cloud(NamedTuple):
     name: str
     files: tuple[Path, ...]
     read: Callable[[], Iterator[Points]]
     submission: str = ""  # For a cloud without labels: where its predictions belong.
-    recipe: str = ""  # For a generated cloud: what it depends on, besides its files.
+    recipe: str = ""  # What it depends on, besides its files.
+    is_generated: bool = False
+    in_feet: bool = False  # If so, it shows the network a cloud in the wrong units.
 
     @property
     def source(self) -> object:
@@ -119,6 +123,26 @@ def labelled_files(
     return [Cloud(file.stem, (file,), partial(read, file)) for file in files]
 
 
+def _cut(cloud: Cloud, share: float) -> tuple[Cloud, Cloud]:
+    """The most of a cloud, and a strip with this share of its points across its longer side."""
+
+    @cache
+    def border() -> tuple[int, float]:
+        xy = np.concatenate([points.xyz[::SAMPLE_STRIDE, :2].copy() for points in cloud.read()])
+        axis = int(np.ptp(np.quantile(xy, (0.05, 0.95), axis=0), axis=0).argmax())
+        return axis, float(np.quantile(xy[:, axis], 1 - share))
+
+    def read(is_strip: bool) -> Iterator[Points]:
+        axis, start = border()
+        return (points.only((points.xyz[:, axis] > start) == is_strip) for points in cloud.read())
+
+    most, strip = (
+        cloud._replace(read=partial(read, side), recipe=f"cut at {share}, side {side}")
+        for side in (False, True)
+    )
+    return most, strip
+
+
 def training_folder(path: Path) -> Path:
     return path / "train" if (path / "train").is_dir() else path
 
@@ -132,6 +156,11 @@ def folder_data(path: Path, data: ConfigDict) -> DataSet:
                 "The rule for code %d in %r fits no file of %s.", rule.code, rule.files, path
             )
     training, validation = hold_out(clouds, data.validation)
+    if data.held_out_area:
+        training, strips = map(
+            list, zip(*(_cut(c, data.held_out_area) for c in training), strict=True)
+        )
+        validation += strips
     test = (
         labelled_files(path / "val", data, data.classes) if (path / "val").is_dir() else validation
     )
@@ -145,7 +174,9 @@ def generated_data() -> DataSet:
         def read(index: int) -> Iterator[Points]:
             yield generate_scene(random_stream(0, purpose, index))
 
-        return [Cloud(f"{purpose}_{k}", (), partial(read, k), recipe=RECIPE) for k in range(count)]
+        return [
+            Cloud(f"{purpose}_{k}", (), partial(read, k), "", RECIPE, True) for k in range(count)
+        ]
 
     return DataSet(
         "generated scenes", scenes("train", 12), scenes("validation", 1), scenes("test", 2), []

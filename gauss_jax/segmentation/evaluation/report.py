@@ -42,7 +42,7 @@ PUBLISHED = {
 MOST_CLOUD_ROWS = 20
 
 
-def _predict(model: Segmenter, cloud: Cloud, votes: int) -> tuple[np.ndarray, np.ndarray]:
+def predict(model: Segmenter, cloud: Cloud, votes: int) -> tuple[np.ndarray, np.ndarray]:
     """True labels and predicted codes."""
     true = []
 
@@ -56,11 +56,16 @@ def _predict(model: Segmenter, cloud: Cloud, votes: int) -> tuple[np.ndarray, np
     return np.concatenate(true or [np.zeros(0, np.int32)]), predicted
 
 
-def _ground_figures(
+def cloud_figures(
     cloud: Cloud, true: np.ndarray, predicted: np.ndarray, scheme: ClassScheme
-) -> dict[str, float]:
-    unsure = [label for label, codes in scheme.sets.items() if {*codes} & {*asprs.ANY_GROUND}]
-    return ground_figures(true, predicted, lambda: (p.xyz for p in cloud.read()), unsure)
+) -> tuple[dict[str, float], np.ndarray]:
+    """And the confusion matrix."""
+    confusion = _confusion(true, predicted, scheme.codes)
+    figures = headline_figures(confusion, list(scheme.names), scheme.is_asprs)
+    if scheme.is_asprs:
+        unsure = [label for label, codes in scheme.sets.items() if asprs.GROUND in codes]
+        figures |= ground_figures(true, predicted, lambda: (p.xyz for p in cloud.read()), unsure)
+    return figures, confusion
 
 
 def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -77,7 +82,7 @@ def _confusion(true: np.ndarray, predicted: np.ndarray, codes: np.ndarray) -> np
 
 def iou_error(model: Segmenter, clouds: list[Cloud]) -> float:
     """1 − mIoU, with one vote."""
-    confusions = [_confusion(*_predict(model, cloud, 1), model.codes) for cloud in clouds]
+    confusions = [_confusion(*predict(model, cloud, 1), model.codes) for cloud in clouds]
     return 1 - scores(np.sum(confusions, 0))["mIoU"]
 
 
@@ -104,15 +109,13 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
     )
     chosen, submitted = [c for c in every if not c.submission], [c for c in every if c.submission]
     for cloud in tqdm(chosen, "Scoring", leave=False, disable=None):
-        true, predicted = _predict(model, cloud, votes)
+        true, predicted = predict(model, cloud, votes)
         if not clouds:
             rows, xyz = preview_points(cloud.read(), len(true))
             views = {f"{cloud.name}: truth": true[rows], "prediction": predicted[rows]}
             class_picture(xyz, views, names).savefig(scratch / "segmentation.png")
-        confusion = _confusion(true, predicted, model.codes)
-        clouds.append({"cloud": cloud.name, **headline_figures(confusion, list(names), is_asprs)})
-        if is_asprs:
-            clouds[-1] |= _ground_figures(cloud, true, predicted, model.scheme)
+        figures, confusion = cloud_figures(cloud, true, predicted, model.scheme)
+        clouds.append({"cloud": cloud.name, **figures})
         by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
         total += confusion
     if not total.any() and not submitted:
@@ -125,7 +128,9 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
     classes = class_rows(names, total)
     text = [f"{run.name} at step {run.step}, trained on {run.data_name}."]
     if run.split:
-        text[0] += run.split.seen(cloud.digest() for cloud in chosen if cloud.files)
+        text[0] += run.split.seen(
+            cloud.digest() for cloud in chosen if cloud.files and not cloud.recipe
+        )
     files = [c.files[0] for c in chosen if c.files and model.config.data.source not in READERS]
     units = sorted({file_units(file).origin for file in files}) or [
         "metres, as the data set defines"

@@ -40,6 +40,8 @@ def _held_out(run: Run, data: ConfigDict, path: str | None) -> list[Cloud]:
         return labelled_files(folder, data, codes)
     if path:
         return labelled_files(folder.parent, data, codes)
+    if data.held_out_area:
+        return open_data(data, data.path).validation
     if run.split:
         every = labelled_files(training_folder(folder.parent), data, codes)
         return [every[k] for k in run.split.held_out([c.digest() for c in every], data.path)]

@@ -18,7 +18,7 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io import asprs
-from gauss_jax.io.cloud import Points, chosen_rows
+from gauss_jax.io.cloud import ASSUMED_METRES, Points, chosen_rows
 from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
 from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
 from gauss_jax.io.points import LAS_SUFFIXES, file_units, preview_points, read_points
@@ -243,8 +243,9 @@ class _Cloud:
                     yield chunk
                 self.rows[name] = slice(start, sum(map(len, flagged)))
 
+        is_assumed = file_units(path, options.units, options.columns) is ASSUMED_METRES
         result, self.is_kept = label_points(
-            block.model, chunks(), path, options.keeping, options.votes, options.quiet
+            block.model, chunks(), path, options.keeping, options.votes, options.quiet, is_assumed
         )
         del self.rows[""]
         self.labels, self.confidence = result

@@ -21,6 +21,7 @@ class Land:
         self.z = np.zeros((PIXELS, PIXELS), np.float32)
         self.is_bare = np.zeros(self.z.shape, bool)  # Nothing grows or stands there.
         self.is_water = np.zeros(self.z.shape, bool)
+        self.is_roadside = np.zeros(self.z.shape, bool)  # No building is generated there.
 
     def at(self, raster: np.ndarray, xy: np.ndarray) -> np.ndarray:
         where = (xy.T + self.side / 2) / self.pixel
@@ -58,7 +59,8 @@ class Land:
         self.z = np.clip(self.z, target - room, target + room).astype(np.float32)
 
 
-def generate_land(side: float, rng: np.random.Generator) -> Land:
+def generate_land(side: float, is_rocky: bool, rng: np.random.Generator) -> Land:
+    """Rocky land always has a cliff, and often crags."""
     land, kind = Land(side), rng.random()
     is_mountain = kind > 1 - MOUNTAINOUS
     if kind < LEVEL:
@@ -72,10 +74,10 @@ def generate_land(side: float, rng: np.random.Generator) -> Land:
         hills = np.hypot(hills, rng.uniform(0, 0.2)) * rng.choice([-1, 1])
     land.z += hills * slope / land.slope(hills).mean()
     land.z += land.xy @ heading(rng)[0] * slope * rng.uniform(0, 1.1)
-    has_crags = rng.random() < CRAGS
+    has_crags = rng.random() < CRAGS * (1 + 2 * is_rocky)
     if not has_crags and rng.random() < TERRACES:
         _add_terraces(land, rng)
-    for _ in range(rng.integers(1, 4) * (rng.random() < CLIFFS)):
+    for _ in range(rng.integers(1, 4) * (is_rocky or rng.random() < CLIFFS)):
         _add_cliff(land, rng)
     if rng.random() < ROCK * (1 + is_mountain):
         _add_rock(land, np.clip(land.field(rng, 10, 80) + rng.uniform(-0.5, 1.5), 0, 1), rng)

@@ -12,6 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import ndimage
 
+from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.asprs import BUILDING, GROUND, HIGH, LOW, MEDIUM, NOISE, OTHER
 from gauss_jax.io.cloud import Points
@@ -19,7 +20,8 @@ from gauss_jax.randomness import random_stream
 from gauss_jax.segmentation.attributes import ATTRIBUTES, attribute_names
 from gauss_jax.segmentation.classes import class_sets
 from gauss_jax.segmentation.data.sources import Cloud
-from gauss_jax.segmentation.scenes import sensors, structures
+from gauss_jax.segmentation.scenes import sensors
+from gauss_jax.segmentation.scenes.bridges import plan_bridge
 from gauss_jax.segmentation.scenes.landforms import Land, generate_land
 from gauss_jax.segmentation.scenes.rows import (
     heading,
@@ -31,25 +33,31 @@ from gauss_jax.segmentation.scenes.rows import (
     only,
     pulses,
 )
+from gauss_jax.segmentation.scenes.structures import HALL, plan_building
 from gauss_jax.segmentation.scenes.tiles import (
-    DENSE,
     SourceTile,
     choose_tile,
     cut_object,
     mosaic,
     read_tile,
 )
+from gauss_jax.segmentation.scenes.wires import add_power_line
 
-RECIPE = "remixed scenes 3"  # Keys their cache: count it up with any change in this package.
-MOST_TILES = 40
-SCENE_POINTS, SIDES = 130_000, (80, 400)
-SPARSE_DENSITIES, DENSE_DENSITIES = (0.17, DENSE), (DENSE, 35)
+RECIPE = "remixed scenes 4"  # Keys their cache: count it up with any change in this package.
+MOST_TILES = 64
+SCENE_POINTS, SIDES = 110_000, (70, 400)
+DENSITIES, DENSITY_SHARES = ((0.17, 1.5), (1.5, 6), (6, 35)), (0.22, 0.33, 0.45)  # In points/m².
+LEAST_FOR_DETAIL = 1.5  # Points/m² for wires and small objects.
+# Some scenes hold the widest roofs and plateaus. Others are so small that their edges cut it all.
+WIDE, WIDE_SIDES, WIDE_POINTS, SMALL, SMALL_SIDES = 0.1, (250, 400), 350_000, 0.15, (35, 70)
+SIDE_IN_FEET = 120  # So that it stays one region.
 OBJECTS = {BUILDING: 10, OTHER: 20, LOW: 8, MEDIUM: 14, HIGH: 12}  # At most, in a dense scene.
 LEAST_SEEDS = 300
 MOST_HOUSES, BUILDING_PLOT = 30, 25
 # The chance of each.
-HOUSES, HALLS, BRIDGES, POWER_LINES, BARRENS, NORMALISED = 0.45, 0.35, 0.25, 0.3, 0.15, 0.06
-WILD, WILD_IF_STEEP = 0.12, 0.45  # The chance that a scene is made of tiles without buildings.
+HOUSES, HALLS, BRIDGES, POWER_LINES, BARRENS = 0.45, 0.25, 0.3, 0.45, 0.15
+NORMALISED, TILTED = 0.07, 0.15
+WILD, WILD_IF_STEEP = 0.22, 0.45  # The chance that a scene is made of tiles without buildings.
 STEEP, STEEPEST_FOR_PLANTS = 0.6, 2.5
 
 
@@ -65,63 +73,80 @@ def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
     noise = [label for label, members in class_sets(data).items() if {*members} <= {*NOISE}]
     read_tiles = functools.cache(lambda: [*filter(None, (read_tile(c, noise) for c in clouds))])
 
+    def in_feet(index: int) -> bool:
+        return bool(random_stream(0, "feet", index).random() < data.feet)
+
     def read(index: int) -> Iterator[Points]:
         with lock:
             tiles = read_tiles()
         if not tiles:
             raise GaussJaxError("data.remixes needs tiles with ground, class 2; or set it to 0")
-        yield remix(tiles, random_stream(0, "remix", index))
+        yield remix(tiles, random_stream(0, "remix", index), in_feet(index))
 
     files = tuple(file for cloud in clouds for file in cloud.files)
     recipe = " ".join([RECIPE, *(cloud.recipe for cloud in clouds)])
     return [
-        Cloud(f"remix {k}", files, functools.partial(read, k), recipe=recipe)
+        Cloud(f"remix {k}", files, functools.partial(read, k), "", recipe, True, in_feet(k))
         for k in range(data.remixes)
     ]
 
 
-def remix(tiles: list[SourceTile], rng: np.random.Generator) -> Points:
-    density = log_uniform(rng, *(DENSE_DENSITIES if rng.random() < 0.55 else SPARSE_DENSITIES))
-    density = min(density, max(tile.density for tile in tiles))
+def remix(tiles: list[SourceTile], rng: np.random.Generator, in_feet: bool = False) -> Points:
+    side, density, is_wide = _extent(max(tile.density for tile in tiles), in_feet, rng)
     tiles = [tile for tile in tiles if tile.density > 0.7 * density]
-    side = float(np.clip((SCENE_POINTS / density) ** 0.5, *SIDES))
     ground_density = 0.7 * density  # Pulses, rather than returns.
     is_normalised = rng.random() < NORMALISED  # Delivered as heights above the ground.
-    land = Land(side) if is_normalised else generate_land(side, rng)
+    has_wide_roof = is_wide and rng.random() < 0.65
+    is_rocky = (side < SIDES[0] and rng.random() < 0.5) or (is_wide and not has_wide_roof)
+    land = Land(side) if is_normalised else generate_land(side, is_rocky, rng)
     is_steep = np.quantile(land.slope(land.z), 0.85) > STEEP
-    is_wild = rng.random() < (WILD_IF_STEEP if is_steep else WILD)
+    is_wild = not has_wide_roof and rng.random() < (WILD_IF_STEEP if is_steep else WILD)
     tiles = [
         tile for tile in tiles if not is_wild or len(tile.seeds[BUILDING]) < LEAST_SEEDS
     ] or tiles
     rows = mosaic([choose_tile(tiles, rng) for _ in range(rng.integers(1, 4))], side, density, rng)
-    if density > DENSE:
+    if density > LEAST_FOR_DETAIL and not is_wide:
         rows = _with_objects(rows, tiles, land, density, rng)
-    if rng.random() < BARRENS:
-        land.is_bare |= land.field(rng, 5, 80) > rng.uniform(-2, 0.5)
+    if rng.random() < BARRENS * (1 + 2 * is_rocky):
+        land.is_bare |= land.field(rng, 5, 80) > rng.uniform(-3, 0.5)
 
-    builders = []
-    if rng.random() < BRIDGES and not is_normalised:
-        builders.append(structures.plan_bridge(land, ground_density, rng))
-    elif not is_wild:
-        for _ in range(rng.integers(1, 3) * (rng.random() < HALLS / (1 - BRIDGES))):
-            builders.append(structures.plan_building(land, ground_density, True, rng))
-    for _ in range(
-        rng.integers(min(MOST_HOUSES, int(side / 10))) * (rng.random() < HOUSES / (1 + 2 * is_wild))
-    ):
-        builders.append(structures.plan_building(land, ground_density, False, rng))
+    builders, sizes = [], [log_uniform(rng, 70, 220)] * has_wide_roof
+    if rng.random() < BRIDGES and not (is_normalised or has_wide_roof):
+        builders.append(plan_bridge(land, ground_density, rng))
+    elif not is_wild and rng.random() < HALLS / (1 - BRIDGES):
+        sizes += [log_uniform(rng, HALL, max(25, 0.4 * side)) for _ in range(rng.integers(1, 3))]
+    if rng.random() < HOUSES / (1 + 2 * is_wild):
+        count = rng.integers(min(MOST_HOUSES, int(side / 10)))
+        sizes += [log_uniform(rng, 2.5, HALL) for _ in range(count)]
+    builders += [plan_building(land, ground_density, size, rng) for size in sizes]
     rows = _draped(rows, land, ground_density, rng)
     for build in builders:
         rows = build(rows)
-    for _ in range(rng.integers(1, 5) * (rng.random() < POWER_LINES)):
-        rows = structures.add_power_line(rows, land, ground_density, rng)
+    if density > LEAST_FOR_DETAIL and rng.random() < POWER_LINES / (1 + 2 * is_wild):
+        for _ in range(rng.integers(1, 3 + int(side / 30))):
+            rows = add_power_line(rows, land, ground_density, rng)
     if is_normalised:
         rows["z"] = np.where(is_terrain(rows), 0, rows["height"])
     else:
         rows = sensors.delivered(rows, land, density, rng)
-    xy = rows["xy"] @ heading(rng) if rng.random() < 0.5 else rows["xy"]
-    return Points(
-        np.column_stack([xy, rows["z"]]).astype(float), rows["label"], returns=rows["returns"]
-    )
+    rows = sensors.with_noise(rows, land, rng)
+    if rng.random() < TILTED and not (is_steep or land.is_water.any()):  # Roofs and all.
+        rows["z"] += rows["xy"] @ heading(rng)[0] * rng.uniform(0.2, 0.8)
+    xy = rows["xy"] @ heading(rng) if rng.random() < 0.5 and not in_feet else rows["xy"]
+    xyz = np.column_stack([xy, rows["z"]]).astype(float) / METRES_PER_UNIT["ft" if in_feet else "m"]
+    return Points(xyz, rows["label"], returns=rows["returns"])
+
+
+def _extent(densest: float, in_feet: bool, rng: np.random.Generator) -> tuple[float, float, bool]:
+    """A scene's side and density, and whether it is one of the wide ones."""
+    density, kind = log_uniform(rng, *rng.choice(DENSITIES, p=DENSITY_SHARES)), rng.random()
+    density = min(max(density, LEAST_FOR_DETAIL * (in_feet or kind < SMALL)), densest)
+    if kind < SMALL:
+        return rng.uniform(*SMALL_SIDES), density, False
+    if kind > 1 - WIDE and not in_feet:
+        return (side := rng.uniform(*WIDE_SIDES)), min(density, WIDE_POINTS / side**2), True
+    longest = SIDE_IN_FEET if in_feet else SIDES[1]
+    return float(np.clip((SCENE_POINTS / density) ** 0.5, SIDES[0], longest)), density, False
 
 
 def _with_objects(

@@ -1,5 +1,7 @@
 """The points of a scene in the making. All lengths in this package are in metres."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gauss_jax.io.asprs import BRIDGE, BUILDING, TERRAIN
@@ -14,6 +16,9 @@ ROW = np.dtype(
         ("returns", "u1", 2),
     ]
 )
+
+# A structure first shapes the land. This then builds it among the rows, once they lie on that land.
+Builder = Callable[[np.ndarray], np.ndarray]
 
 
 def new_rows(xy: np.ndarray, z: np.ndarray | float, label: int) -> np.ndarray:
@@ -47,6 +52,11 @@ def heading(rng: np.random.Generator) -> np.ndarray:
     """A random frame: its rows are the unit vectors along and across."""
     angle = rng.uniform(0, 2 * np.pi)
     return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]], np.float32)
+
+
+def outside(local: np.ndarray, half_sides: np.ndarray) -> np.ndarray:
+    """The distance from a rectangle around the origin; negative within it."""
+    return np.maximum(np.abs(local[..., 0]) - half_sides[0], np.abs(local[..., 1]) - half_sides[1])
 
 
 def pulses(half_sides: np.ndarray, density: float, rng: np.random.Generator) -> np.ndarray:

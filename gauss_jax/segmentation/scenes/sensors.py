@@ -16,12 +16,16 @@ from gauss_jax.segmentation.scenes.rows import (
 )
 
 # The chance of each.
-CLOSED_CANOPY, ONE_RETURN, PHOTOGRAMMETRY, THICK, GAPS, NOISY = 0.35, 0.16, 0.05, 0.22, 0.3, 0.35
+CLOSED_CANOPY, BRUSH, ONE_RETURN, PHOTOGRAMMETRY = 0.35, 0.35, 0.16, 0.07
+THICK, GAPS, NOISY = 0.18, 0.3, 0.35
+GRASS = 0.12  # Lower plants cannot be told from the ground.
 CANOPY_HEIGHT = 5
 SPARSE = 2.5  # Points/m².
 
 
 def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Generator) -> np.ndarray:
+    if rng.random() < BRUSH:
+        rows = _in_brush(rows, land, rng)
     if rng.random() < CLOSED_CANOPY:
         rows = _closed_canopy(rows, land, density, rng)
     kind = rng.random()
@@ -42,9 +46,7 @@ def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Gener
             * rng.uniform(0, 0.12)
             * (rows["label"] == GROUND)
         )
-    if rng.random() < GAPS:
-        rows = _with_gaps(rows, land, rng)
-    return joined(rows, *_noise(rows, rng)) if rng.random() < NOISY and len(rows) else rows
+    return _with_gaps(rows, land, rng) if rng.random() < GAPS else rows
 
 
 def _pixels(
@@ -54,6 +56,24 @@ def _pixels(
     count = int(land.side / pixel) + 1
     pixels = ((rows["xy"] + land.side / 2) // pixel).astype(int).clip(0, count - 1)
     return tuple(pixels.T), np.zeros((count, count), np.float32)
+
+
+def _in_brush(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndarray:
+    """Heath, ferns and scrub stop most pulses, at any depth. They are too low for a second return,
+    so their points have the return numbers that the ground would have had."""
+    cover = np.clip(land.field(rng, 5, 60) + rng.uniform(0, 3), 0, 1) * ~land.is_bare
+    lumps = land.field(rng, log_uniform(rng, 0.8, 3), log_uniform(rng, 2, 12), 1.5)
+    tops = log_uniform(rng, 0.35, 3) * np.exp(rng.uniform(0.15, 0.7) * lumps)
+    tops *= np.exp(rng.uniform(0, 0.5) * land.field(rng, 10, 50)) * cover
+    reaching = log_uniform(rng, 0.01, 0.4) * np.exp(-rng.random() * lumps)
+    own = np.flatnonzero(rows["label"] == GROUND)
+    own = own[rng.random(len(own)) > land.at(reaching, rows["xy"][own])]
+    depths = rng.beta(log_uniform(rng, 0.9, 4), log_uniform(rng, 1.2, 4), len(own))
+    heights = land.at(tops, rows["xy"][own]) * depths
+    rows["z"][own] += heights
+    rows["height"][own] = heights
+    rows["label"][own] = np.where(heights < GRASS, GROUND, vegetation_class(heights))
+    return rows
 
 
 def _closed_canopy(
@@ -74,8 +94,11 @@ def _closed_canopy(
         shoots["z"] += shoots["height"]
         shoots["label"] = vegetation_class(shoots["height"])
         rows, is_shaded = joined(rows, shoots), np.append(is_shaded, np.ones(len(shoots), bool))
-    through = log_uniform(rng, 0.01, 0.4) * np.exp(land.at(land.field(rng, 4, 30), rows["xy"]))
+    through = log_uniform(rng, 0.005, 0.4) * np.exp(land.at(land.field(rng, 4, 30), rows["xy"]))
     chance = through ** np.clip(1 - rows["height"] / log_uniform(rng, 4, 25), 0, 1)
+    # A pulse that does not reach the ground has its last return among the leaves.
+    is_last = is_shaded & (rng.random(len(rows)) < rng.uniform(0.2, 1))
+    rows["returns"][is_last, 1] = rows["returns"][is_last, 0]
     return only(rows, ~is_shaded | is_solid(rows) | (rng.random(len(rows)) < chance))
 
 
@@ -97,7 +120,7 @@ def _surface_only(
 
 def _thickened(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Scatter in range, and flight strips that do not agree. Grass is lost in it."""
-    scatter, misfit = log_uniform(rng, 0.04, 0.25), rng.uniform(0.1, 0.6) * (rng.random() < 0.5)
+    scatter, misfit = log_uniform(rng, 0.04, 0.18), rng.uniform(0.1, 0.5) * (rng.random() < 0.4)
     overlap = (rows["xy"] @ heading(rng)[0]) / rng.uniform(20, 60) + rng.normal(0, 2)
     strips = (rng.random(len(rows)) < np.where(overlap > 1, 0, rng.uniform(0.3, 0.7))) - 0.5
     rows["z"] += rng.normal(0, scatter, len(rows)) + misfit * strips
@@ -115,24 +138,31 @@ def _with_gaps(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.nda
     return only(rows, ~(is_thinned | in_hole | is_missed))
 
 
-def _noise(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Single points and clumps, below the ground and in the air."""
-    parts = []
-    ground = rows["z"] - rows["height"] * ~is_terrain(rows)
-    for label, sign, nearest, farthest in ((LOW_NOISE, -1, 1.5, 60), (HIGH_NOISE, 1, 45, 500)):
-        singles = round(len(rows) * log_uniform(rng, 5e-5, 5e-3)) * (rng.random() < 0.8)
-        clumps = rng.integers(1, 6) * (rng.random() < 0.4)
-        sizes = [1] * singles + [int(log_uniform(rng, 3, 80)) for _ in range(clumps)]
+def with_noise(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndarray:
+    """Single points, clumps and sheets: below the ground, and as birds, mist and cloud."""
+    if rng.random() > NOISY or not len(rows):
+        return rows
+    parts, clear = [rows], max(35, np.quantile(rows["height"], 0.999) + 15)
+    kinds = (LOW_NOISE, -1, 1.5, 60, 600), (HIGH_NOISE, 1, clear, 500, 6000)
+    for label, sign, nearest, farthest, largest in kinds:
+        singles = round(len(rows) * log_uniform(rng, 5e-5, 5e-3)) * (rng.random() < 0.7)
+        clumps = rng.integers(1, 6) * (rng.random() < 0.65)
+        largest = max(4, min(largest, len(rows) // 20))
+        sizes = np.array([1] * singles + [log_uniform(rng, 3, largest) for _ in range(clumps)], int)
         seeds = np.repeat(rng.integers(len(rows), size=len(sizes)), sizes)
         distances = np.exp(rng.uniform(np.log(nearest), np.log(farthest), len(sizes)))
         distances *= np.where(rng.random(len(sizes)) < 0.01, 100, 1)  # Such as −9999 for no data.
-        spread = np.repeat(np.sqrt(np.subtract(sizes, 1)) * log_uniform(rng, 0.1, 0.8), sizes)
-        offsets = rng.normal(0, 1, (len(seeds), 3)) * spread[:, None] * (1, 1, rng.uniform(0, 0.6))
-        z = ground[seeds] + sign * (np.repeat(distances, sizes) + np.abs(offsets[:, 2]))
+        radii = np.sqrt(sizes - 1) * np.exp(rng.uniform(np.log(0.08), np.log(0.8), len(sizes)))
+        radii = radii.clip(max=land.side / (12 if sign < 0 else 4))
+        depths = np.minimum(radii, 8) * rng.uniform(0.02, 0.6, len(sizes))
+        offsets = np.repeat(np.stack([radii, radii, depths], 1), sizes, axis=0)
+        offsets *= rng.normal(0, 1, offsets.shape)
         xy = rows["xy"][seeds] + offsets[:, :2] + rng.normal(0, 0.2, (len(seeds), 2))
-        parts.append(new_rows(xy, z, label))
-        parts[-1]["returns"] = rows["returns"][seeds]
-    return parts
+        xy = xy.clip(-land.side / 2, land.side / 2)
+        z = sign * land.height(rows["xy"][seeds]) + np.repeat(distances, sizes) + offsets[:, 2]
+        parts.append(new_rows(xy, sign * np.maximum(z, sign * land.height(xy) + nearest), label))
+        parts[-1]["returns"] = rows["returns"][seeds] if rng.random() < 0.5 else 1
+    return joined(*parts)
 
 
 def water_returns(water: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndarray:

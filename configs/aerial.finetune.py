@@ -1,0 +1,21 @@
+"""Fine-tune the shipped airborne model on one or a few corrected tiles.
+
+    gauss-jax train --config=aerial.finetune --config.data.path=FOLDER
+
+It takes under 5 minutes on 2 cores. It says what the labels cover, holds out a fifth of each tile,
+and ends with the scores there before and after.
+"""
+
+from ml_collections import ConfigDict
+
+from gauss_jax.segmentation.config import aerial_config
+
+
+def get_config() -> ConfigDict:
+    config = aerial_config()
+    config.train.update(init_from="aerial", steps=300, checkpoint_every=100)
+    config.data.update(teacher="aerial", infer_meanings=True, validation="", held_out_area=0.2)
+    # Scenes with generated houses, bridges and wires keep the model from forgetting those.
+    config.data.update(remixes=60, real_share=0.5, thinning=(), feet=0.05, focus=0.2)
+    config.optimizer.update(learning_rate=1e-3, weight_decay=0.0)
+    return config
