@@ -180,7 +180,8 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("input", type=Path, help="a LAS, LAZ, PLY or text file, or a folder of them")
     sub.add_argument("--out", type=Path, required=True, help="the file or folder to write")
     add_model(sub, "aerial")
-    sub.add_argument("--units", choices=METRES_PER_UNIT, help="overrides the CRS")
+    sub.add_argument("--crs", help="overrides each file's own, as EPSG:2263 or EPSG:26915+6360")
+    sub.add_argument("--units", choices=METRES_PER_UNIT, help="overrides those of the CRS")
     add_columns(sub)
     sub.add_argument("--confidence", action="store_true", help="add a confidence to each point")
     sub.add_argument("--preview", action="store_true", help="write a PNG beside each output")
@@ -197,13 +198,18 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--cell-size", type=_length, help="of --terrain, in the file's units (default: 1)"
     )
+    about = "the classes that make the terrain (default: 2,9,8,11)"
+    sub.add_argument("--terrain-classes", type=_codes, metavar="CODES", help=about)
     sub.add_argument("--height-above-ground", action="store_true", help="add it to each point")
     add_scheduler(sub)
     add_checkpoint(sub)
 
-    sub = command("score", _score, "Compare two labellings of the same points.")
+    sub = command("score", _score, "Compare two labellings, or a terrain with checkpoints.")
     sub.add_argument("result", type=Path, help="a LAS, LAZ, PLY or labels file, or a folder")
-    sub.add_argument("reference", type=Path, help="the same, with the true classes")
+    sub.add_argument(
+        "reference", type=Path, help="the same, with the true classes; or a table of checkpoints"
+    )
+    add_columns(sub)
     sub.add_argument("--out", type=Path, default=Path("runs/score"), help="(default: runs/score)")
     sub.add_argument(
         "--merge",

@@ -75,7 +75,9 @@ def test_terrain_and_classes_are_as_good_as_their_card(real_data, tmp_path):
     assert sum(buildings) / 4 > (1 - SLACK) * stated("aerial", "Building IoU")
     assert tiles["us_wires"]["IoU"]["wire"] > (1 - SLACK) * stated("aerial", "Wire IoU")
     for name, row in aerial_report(real_data, "aerial/val", tmp_path)[1].items():
-        assert row["3-class mIoU"] > (1 - SLACK) * stated("aerial", f"Three-class mIoU, `{name}`")
+        assert row["3-class mIoU without others"] > (1 - SLACK) * stated(
+            "aerial", f"Three-class mIoU, `{name}`"
+        )
 
 
 @pytest.mark.parametrize(("folder", "row"), [("views", "Views of"), ("cuts", "Cuts by")])

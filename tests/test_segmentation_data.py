@@ -20,7 +20,7 @@ from gauss_jax.segmentation.batches.crops import Crops, least_visited_centres
 from gauss_jax.segmentation.classes import class_sets, interpreted
 from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.scheme import ClassScheme
-from gauss_jax.segmentation.evaluation.ground import terrain_error
+from gauss_jax.segmentation.evaluation.ground import height_errors, terrain_error
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.segmentation.loss import crop_losses, label_weights
 from gauss_jax.segmentation.tiling import covariance, regions
@@ -226,7 +226,8 @@ def test_terrain_error_counts_the_cells_where_two_planes_part(rng):
     is_roof = (np.abs(xy - 10) < rng.integers(1, 6)).all(1)
     for height, error in ((0.4, 0), (0.6, is_roof.mean())):
         xyz = ground + np.outer(is_roof, (0, 0, height))
-        assert terrain_error(partial(np.array_split, xyz, 3), ~is_roof, np.ones(400, bool)) == error
+        errors = height_errors(partial(np.array_split, xyz, 3), ~is_roof, np.ones(400, bool))[1]
+        assert terrain_error(errors) == error
 
 
 @settings(max_examples=8)

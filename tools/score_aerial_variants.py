@@ -17,7 +17,11 @@ from scipy.spatial import KDTree
 import gauss_jax
 from gauss_jax.io import asprs
 from gauss_jax.segmentation.classes import class_numbers
-from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, headline_figures
+from gauss_jax.segmentation.evaluation.scoring import (
+    WITHOUT_OTHERS,
+    confusion_matrix,
+    headline_figures,
+)
 from gauss_jax.viz.report import table
 
 CODES = np.array([*asprs.NAMES])
@@ -34,7 +38,7 @@ def variants(xyz: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
         confusion = confusion_matrix(
             *(class_numbers(c, CODES) for c in (true[kept], found)), len(CODES)
         )
-        row[name] = headline_figures(confusion, CODES.tolist(), True).get("3-class mIoU")
+        row[name] = headline_figures(confusion, CODES.tolist(), True).get(WITHOUT_OTHERS)
     return row
 
 

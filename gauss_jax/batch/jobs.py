@@ -1,14 +1,11 @@
 """What a command hands to the runner."""
 
-import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gauss_jax.errors import GaussJaxError, first_line
 from gauss_jax.interrupts import stop_if_interrupted
-from gauss_jax.io.output import is_ours
-from gauss_jax.io.shapes import UNREAD_SUFFIXES, files_in, without_notes
 
 JOURNAL = ".gauss-jax-jobs"
 
@@ -26,6 +23,7 @@ class Outcome(NamedTuple):
     row: dict[str, Any]  # Its columns of the report.
     outputs: Sequence[Path] = ()
     cause: str | None = None  # Why it failed.
+    inputs: Sequence[Path] = ()  # Files that it turned out to depend on, such as textures.
 
 
 class Job(NamedTuple):
@@ -53,18 +51,3 @@ def outcomes(job: Job, due: Collection[str], scratch: Path) -> Iterator[Outcome]
             yield outcome
     except Exception as error:
         yield from (failure(name, error) for name in pending)
-
-
-def find_inputs(folder: Path, suffixes: Collection[str], out: Path) -> list[list[Path]]:
-    """The files of the folder and of each subfolder, but for hidden ones and those of results."""
-
-    def search(place: Path) -> Iterator[Path]:
-        yield from files_in(place, (*suffixes, *UNREAD_SUFFIXES))
-        for child in sorted(place.iterdir()):
-            is_folder = child.is_dir() and not child.is_symlink() and not child.name.startswith(".")
-            if is_folder and not (child.resolve() == out.resolve() or (child / JOURNAL).exists()):
-                yield from search(child)
-
-    is_shared = folder.resolve() == out.resolve()
-    files = without_notes(folder, [p for p in search(folder) if not (is_shared and is_ours(p))])
-    return [list(own) for _, own in itertools.groupby(files, lambda path: path.parent)]

@@ -27,7 +27,8 @@ class Journal:
         if not entry or entry["key"] != _key(item):
             return None
         is_whole = all(self._state(name) == state for name, state in entry["outputs"].items())
-        return entry["row"] if is_whole else None
+        is_current = all(file_state(Path(p)) == own for p, own in entry.get("inputs", {}).items())
+        return entry["row"] if is_whole and is_current else None
 
     def add(self, item: Item, outcome: Outcome) -> None:
         names = [path.relative_to(self._folder).as_posix() for path in outcome.outputs]
@@ -35,6 +36,7 @@ class Journal:
         entry |= {
             "row": outcome.row,
             "outputs": {name: self._state(name) for name in names},
+            "inputs": {str(path): file_state(path) for path in outcome.inputs},
         }
         with (self._folder / JOURNAL).open("ab") as file:
             file.write(b"\n" + json.dumps(entry).encode())

@@ -17,7 +17,7 @@ from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.interrupts import stop_if_interrupted
 from gauss_jax.io.locks import owned
 from gauss_jax.io.output import check_replaceable, staged_folder
-from gauss_jax.io.scratch import remove_scratch, scratch_folder
+from gauss_jax.io.scratch import PREFIX, scratch_folder, sweep
 from gauss_jax.io.tables import write_csv
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 REPORT = "report.csv"
 
 
-def run_folder(jobs: Sequence[Job], out: Path, unit: str, scheduler: str | None) -> None:
+def run_folder(
+    jobs: Sequence[Job], left_out: dict[str, str], out: Path, unit: str, scheduler: str | None
+) -> None:
     """`out` is absolute. A failure costs only its item, and is refused once the rest are done."""
     check_replaceable(out / REPORT, ())
     items = {item.name: item for job in jobs for item in job.items}
@@ -58,9 +60,12 @@ def run_folder(jobs: Sequence[Job], out: Path, unit: str, scheduler: str | None)
                     bar.update(items[outcome.name].size)
                     stop_if_interrupted()
         finally:
-            _write_report(out, rows)
+            _write_report(out, rows | {k: _row("left out", why) for k, why in left_out.items()})
     failed = sum(row["status"] == "failed" for row in rows.values())
     summary = f"{len(rows) - failed} of {len(rows)} files are done, {len(earlier)} of them earlier"
+    if left_out:
+        names = ", ".join([*left_out][:3]) + ", …" * (len(left_out) > 3)
+        summary += f"; {len(left_out)} more are left out ({names})"
     if failed:
         raise GaussJaxError(f"{out / REPORT}: {summary}; {failed} failed")
     log.info("%s; see %s.", summary, out / REPORT)
@@ -73,11 +78,10 @@ def _row(status: str, cause: str = "") -> dict[str, Any]:
 @contextmanager
 def _owned(out: Path) -> Iterator[None]:
     with owned(out, f"{JOURNAL}.lock", "gauss-jax"):
-        remove_scratch(out)
         try:
             yield
         finally:
-            remove_scratch(out)  # That of lost workers.
+            sweep(out.rglob(f"{PREFIX}*"))  # What lost workers and killed runs have left.
 
 
 def _results(

@@ -14,7 +14,7 @@ MOST_POINTS = 2_000_000_000
 
 
 class Units(NamedTuple):
-    metres: np.ndarray  # In a unit of x, y and z.
+    metres: np.ndarray  # In a unit of x, y and z; negative for a depth.
     origin: str  # Which they are and how that is known, for summaries.
 
 

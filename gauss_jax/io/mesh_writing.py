@@ -45,7 +45,10 @@ def _write_obj(
     path: Path, vertices: np.ndarray, polygons: Polygons, colours: np.ndarray | None, home: Path
 ) -> None:
     rows = vertices if colours is None else np.column_stack([vertices, (colours / 255).round(4)])
-    lines = [f"mtllib {Path(os.path.relpath(p, home)).as_posix()}" for p in polygons.libraries]
+    lines = [
+        f"mtllib {Path(os.path.relpath(p.parent.resolve() / p.name, home.resolve())).as_posix()}"
+        for p in polygons.libraries
+    ]
     lines += ["v " + " ".join(f"{value:.12g}" for value in row) for row in rows.tolist()]
     words = list(map(str, (polygons.corners + 1).tolist()))
     if polygons.uvs is not None and polygons.uv_corners is not None:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 from gauss_jax.errors import GaussJaxError, writing
 from gauss_jax.io.changes import file_digest
@@ -32,6 +32,12 @@ def is_ours(path: Path) -> bool:
         and ledger.is_file()
         and _entry(path, path.name).encode() in ledger.read_bytes()
     )
+
+
+def listed_outputs(folder: Path) -> set[str]:
+    """The names under which gauss-jax has written there, whatever the files hold now."""
+    lines = (folder / LEDGER).read_bytes().splitlines() if (folder / LEDGER).is_file() else []
+    return {os.fsdecode(unquote_to_bytes(line.rpartition(b" ")[2])) for line in lines}
 
 
 def _is_input(path: Path, inputs: Paths) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, tables
 from gauss_jax.io.cloud import (
@@ -21,9 +22,10 @@ from gauss_jax.io.cloud import (
 )
 from gauss_jax.io.columns import array_coordinates, open_points
 from gauss_jax.io.shapes import as_rows, check_file
+lazy from gauss_jax.io.crs import Crs, given_crs
+lazy from gauss_jax.io.las.georeference import las_crs
 lazy from gauss_jax.io.las.layout import LasFile
 lazy from gauss_jax.io.las.reading import read_las
-lazy from gauss_jax.io.las.units import las_units
 
 LAS_SUFFIXES = (".las", ".laz")
 CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *tables.SUFFIXES)
@@ -39,10 +41,14 @@ LABEL_NAMES = (
 
 
 def read_points(
-    path: Path, units: str | None = None, codes: Collection[int] = (), columns: str | None = None
+    path: Path,
+    units: str | None = None,
+    codes: Collection[int] = (),
+    columns: str | None = None,
+    crs: str | None = None,
 ) -> Iterator[Points]:
     """In metres. `codes` are classes of the caller's own, even those that LAS reserves."""
-    metres, suffix = file_units(path, units, columns).metres, path.suffix.lower()
+    metres, suffix = file_units(path, units, columns, crs).metres, path.suffix.lower()
     with reading(path, suffix[1:].upper()):
         if suffix in LAS_SUFFIXES:
             chunks = read_las(LasFile(path), codes)
@@ -55,18 +61,31 @@ def read_points(
             yield chunk._replace(xyz=xyz if (metres == 1).all() else xyz * metres)
 
 
-def file_units(path: Path, units: str | None = None, columns: str | None = None) -> Units:
-    """Also refuses what the start of the file shows to be unreadable."""
+def file_units(
+    path: Path, units: str | None = None, columns: str | None = None, crs: str | None = None
+) -> Units:
+    """`crs` overrides the file's own, and `units` overrides both. This also refuses what the start
+    of the file shows to be unreadable."""
     check_file(path, CLOUD_SUFFIXES)
     suffix = path.suffix.lower()
     with reading(path, suffix[1:].upper()):
-        if suffix in LAS_SUFFIXES:
-            file = LasFile(path)
-            return given_units(units) if units else las_units(file)
-        if suffix in tables.SUFFIXES:
-            table = open_points(path, columns)
-            return given_units(units) if units else table.units
-    return given_units(units) if units else ASSUMED_METRES
+        file = LasFile(path) if suffix in LAS_SUFFIXES else None
+        table = open_points(path, columns) if suffix in tables.SUFFIXES else None
+        if units:
+            return given_units(units)
+        if not (found := given_crs(crs) if crs else file and las_crs(file)):
+            return table.units if table else ASSUMED_METRES
+        some = file.box if file else next(read_points(path, "m", (), columns)).xyz
+        return found.units(np.median(some[:, :2], axis=0), path)
+
+
+def file_crs(path: Path, units: str | None = None, crs: str | None = None) -> Crs:
+    """The CRS in which `file_units` takes the coordinates to be."""
+    with reading(path, "LAS"):
+        is_las = path.suffix.lower() in LAS_SUFFIXES
+        found = (given_crs(crs) if crs else is_las and las_crs(LasFile(path))) or Crs()
+    found.check_flat(path)
+    return found.in_unit((units, METRES_PER_UNIT[units])) if units else found
 
 
 def label_property(vertices: np.ndarray) -> str | None:

@@ -169,16 +169,21 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def shape_files(folder: Path) -> list[Path]:
-    return without_notes(folder, files_in(folder, (*SHAPE_SUFFIXES, *UNREAD_SUFFIXES)))
-
-
-def without_notes(folder: Path, found: list[Path]) -> list[Path]:
-    """A `.txt` or `.csv` among other shape files is taken for notes or labels, and left out."""
-    files = [path for path in found if path.suffix.lower() not in UNREAD_SUFFIXES]
-    chosen = [path for path in files if path.suffix.lower() not in (".txt", ".csv")] or files
-    if left := sorted({*found} - {*chosen}):
+    found = files_in(folder, (*SHAPE_SUFFIXES, *UNREAD_SUFFIXES))
+    if left := [*left_out(found)]:
         names = ", ".join(path.name for path in left[:5]) + ", …" * (len(left) > 5)
-        log.warning(
-            "%s: %d files are left out (%s); give such a file on its own.", folder, len(left), names
-        )
-    return chosen
+        log.warning("%s: %d files are left out (%s).", folder, len(left), names)
+    return [path for path in found if path not in left]
+
+
+def left_out(found: list[Path]) -> dict[Path, str]:
+    """Those that are no inputs, with the cause."""
+    unread = {
+        p: "has a format that is not read" for p in found if p.suffix.lower() in UNREAD_SUFFIXES
+    }
+    notes = {
+        path: "is taken for notes, among other kinds of file; give it on its own"
+        for path in found
+        if path.suffix.lower() in (".txt", ".csv")
+    }
+    return unread | notes if len(unread) + len(notes) < len(found) else unread

@@ -17,6 +17,7 @@ from gauss_jax.io.points import file_units, read_points
 from gauss_jax.segmentation.classes import vendor_noise
 from gauss_jax.segmentation.segmenter import Labelling, Segmenter, load_model
 from gauss_jax.training.runs import as_model
+lazy from gauss_jax.io.crs import given_crs
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def segment(
     rgb: Any = None,
     intensity: Any = None,
     units: str | None = None,
+    crs: str | None = None,
     votes: int | None = None,
     relabel_all: bool = False,
     keep: Collection[int] = (),
@@ -46,7 +48,8 @@ def segment(
     `model` is "aerial", a run folder, an exported `.npz` or the result of `gauss_jax.load`. In a
     LAS file, noise, withheld points, classes that the model cannot give and, with "aerial", codes
     above 6 stay as they are, unless `relabel_all` is set; the codes in `keep` always do. With
-    `return_confidence`, the result is (codes, confidence).
+    `return_confidence`, the result is (codes, confidence). `crs`, such as "EPSG:2263", overrides
+    that of the file, and `units` overrides the units of either.
     """
     choose("units", units, (None, *METRES_PER_UNIT))
     if votes is not None and votes < 1:
@@ -56,14 +59,18 @@ def segment(
         raise GaussJaxError(f"model: is a {type(model).__name__}, not a segmentation model")
     if isinstance(points, str | os.PathLike):
         path, keeping = Path(points), Keeping(tuple(keep), relabel_all)
-        chunks = read_points(path, units, model.own_codes, columns)
-        is_assumed = file_units(path, units, columns) is ASSUMED_METRES
+        chunks = read_points(path, units, model.own_codes, columns, crs)
+        is_assumed = file_units(path, units, columns, crs) is ASSUMED_METRES
         result, is_kept = label_points(model, chunks, path, keeping, votes, checks_units=is_assumed)
         report_kept(path, result.labels, is_kept, keeping)
     elif keep:
         raise GaussJaxError("keep: an array has no classes to keep; give a file")
     else:
-        xyz = checked_points(points, "points") * METRES_PER_UNIT[units or "m"]
+        xyz = checked_points(points, "points")
+        if units or not crs:
+            xyz = xyz * METRES_PER_UNIT[units or "m"]
+        else:
+            xyz = xyz * given_crs(crs).units(np.median(xyz[:, :2], axis=0), "points").metres
         if rgb is not None and np.shape(rgb) != xyz.shape:
             raise GaussJaxError(f"rgb: has shape {np.shape(rgb)}, but the points have {xyz.shape}")
         if intensity is not None and np.shape(intensity) != (len(xyz),):
@@ -73,7 +80,7 @@ def segment(
         rgb = None if rgb is None else colour_bytes(np.asarray(rgb))
         intensity = None if intensity is None else np.asarray(intensity)
         chunks = in_chunks(Points(xyz, rgb=rgb, intensity=intensity))
-        result = model.label(chunks, "points", votes, checks_units=not units)
+        result = model.label(chunks, "points", votes, checks_units=not (units or crs))
     labels = result.labels.astype(np.int32)
     return (labels, result.confidence.astype(np.float32)) if return_confidence else labels
 

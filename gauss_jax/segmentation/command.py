@@ -4,7 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from gauss_jax.batch.jobs import Item, Job, find_inputs
+from gauss_jax.batch.inputs import find_inputs
+from gauss_jax.batch.jobs import Item, Job
 from gauss_jax.batch.runner import run_folder
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io import asprs
@@ -24,6 +25,7 @@ from gauss_jax.segmentation.folders.plan import (
 )
 from gauss_jax.segmentation.segmenter import VOTED_POINTS, default_votes, load_model
 from gauss_jax.training.runs import ModelSource
+lazy from gauss_jax.io.crs import given_crs
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ def segment_files(args: argparse.Namespace) -> None:
     options = Options(
         model=ModelSource.of(args.model, args.checkpoint),
         units=args.units,
+        crs=args.crs,
         columns=args.columns,
         keeping=Keeping(args.keep, args.relabel_all),
         votes=args.votes,
@@ -40,20 +43,24 @@ def segment_files(args: argparse.Namespace) -> None:
         preview=args.preview,
         height=args.height_above_ground,
         terrain_cell=args.cell_size or (1.0 if args.terrain else None),
+        terrain_classes=args.terrain_classes or asprs.ANY_GROUND,
         is_named=not is_folder and bool(args.out.suffix) and not args.out.is_dir(),
         quiet=is_folder,
     )
+    if args.crs:
+        given_crs(args.crs)  # If that is wrong, it is wrong for every file.
     model = options.model.loaded(load_model)
     if options.terrain_cell or options.height:
         if (source := model.config.data.source) in READERS:
             raise GaussJaxError(
                 f"{args.model}: has the codes of {source}, in which 2 is not ground"
             )
-        if asprs.GROUND not in (*model.codes, *args.keep):
+        if not args.terrain_classes and asprs.GROUND not in (*model.codes, *args.keep):
             raise GaussJaxError(f"{args.model}: has no class 2, so it finds no ground; see --keep")
     if is_folder:
-        out = args.out.resolve()
-        run_folder(plan_jobs(args.input.resolve(), out, options), out, "point", args.scheduler)
+        folder, out = args.input.resolve(), args.out.resolve()
+        groups, left_out = find_inputs(folder, CLOUD_SUFFIXES, out)
+        run_folder(plan_jobs(folder, groups, out, options), left_out, out, "point", args.scheduler)
         return
     target = args.out if options.is_named else args.out / _result_names([args.input])[0]
     (outcome,) = Block(options, [Tile("file", args.input, target, 0)], [], []).run(["file"], Path())
@@ -66,7 +73,7 @@ def segment_files(args: argparse.Namespace) -> None:
         if key.startswith(SHARE) and row[key]
     )
     log.info(
-        "%s: %s points; %s. Units: %s; --units overrides that.",
+        "%s: %s points; %s. Units: %s; --crs or --units overrides that.",
         target,
         f"{row['points']:,}",
         ", ".join(shares),
@@ -84,19 +91,25 @@ def _result_names(files: list[Path]) -> list[str]:
     return [name if own in taken else own for name, own in zip(names, plain, strict=True)]
 
 
-def plan_jobs(folder: Path, out: Path, options: Options) -> list[Job]:
+def plan_jobs(folder: Path, groups: list[list[Path]], out: Path, options: Options) -> list[Job]:
     tiles = []
-    for files in find_inputs(folder, CLOUD_SUFFIXES, out):
+    for files in groups:
         for source, result in zip(files, _result_names(files), strict=True):
             name = source.relative_to(folder)
             tiles.append(
-                read_tile(name.as_posix(), source, out / name.with_name(result), options.units)
+                read_tile(
+                    name.as_posix(),
+                    source,
+                    out / name.with_name(result),
+                    options.units,
+                    options.crs,
+                )
             )
     if not tiles:
         raise GaussJaxError(f"{folder}: holds no point cloud files")
     if options.terrain_cell:
         _refuse_shared_stems(tiles)
-    adjoining, states = neighbours(tiles), [file_state(tile.source) for tile in tiles]
+    adjoining, states = neighbours(tiles), [[t.name, file_state(t.source)] for t in tiles]
     is_large, jobs = sum(tile.points for tile in tiles) > VOTED_POINTS and len(tiles) > 1, []
     for survey in surveys(adjoining):
         own = options
@@ -106,15 +119,17 @@ def plan_jobs(folder: Path, out: Path, options: Options) -> list[Job]:
         recipe = [own.model.checksum, *own[1:]]
         for members in blocks(tiles, survey):
             near = {other for k in members for other in adjoining[k]} - {*members}
-            sources = {k: {k, *adjoining[k]} for k in members}
+            far: set[int] = set()
             if own.terrain_cell or own.height:
-                sources = {k: within_reach(tiles, adjoining, k, GAP_REACH) for k in members}
-            far = set().union(*sources.values()) - near - {*members}
+                far = far.union(*(within_reach(tiles, adjoining, k, GAP_REACH) for k in members))
+            parts = [sorted(part) for part in (members, near, far - near - {*members})]
+            # A block is labelled as one cloud, so each of its results depends on all of it.
+            sources = [[states[k] for k in part] for part in parts]
             items = [
-                Item(tiles[k].name, [recipe, *(states[o] for o in sorted(others))], tiles[k].points)
-                for k, others in sources.items()
+                Item(tiles[k].name, [recipe, sources, tiles[k].target.name], tiles[k].points)
+                for k in members
             ]
-            block = Block(own, *([tiles[k] for k in sorted(part)] for part in (members, near, far)))
+            block = Block(own, *([tiles[k] for k in part] for part in parts))
             jobs.append(Job(items, block.run, [rim_name(tile) for tile in block.around]))
     return jobs
 

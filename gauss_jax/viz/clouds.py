@@ -82,3 +82,16 @@ def difference_picture(xyz: np.ndarray, kinds: Mapping[str, np.ndarray], title: 
     axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
     figure.legend(handles=legend, loc="outside lower center", ncols=3, frameon=False)
     return figure
+
+
+def height_error_picture(xy: np.ndarray, errors: np.ndarray, title: str) -> Figure:
+    """Seen from above. Of very many places, it draws a sample."""
+    figure, (axis,) = panels(1, 9, 8)
+    rows = np.random.default_rng(0).permutation(len(xy))[:300_000]
+    limit = max(float(np.quantile(np.abs(errors), 0.99)), 0.1)
+    size = np.clip(220_000 / len(rows), 1, 120)
+    scale = {"cmap": "coolwarm", "vmin": -limit, "vmax": limit}
+    marks = axis.scatter(*(xy[rows] - xy.min(0)).T, size, errors[rows], "s", linewidths=0, **scale)
+    axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
+    figure.colorbar(marks, label="terrain minus reference (m)", extend="both", shrink=0.7)
+    return figure

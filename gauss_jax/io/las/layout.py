@@ -90,6 +90,11 @@ class LasFile:
         values = struct.unpack_from(f"<{form}", self.header, offset)
         return values[0] if len(values) == 1 else values
 
+    @property
+    def box(self) -> np.ndarray:
+        """The least x, y and z, and then the largest, as the header states them."""
+        return np.reshape(self["bounds"], (3, 2)).T[::-1]
+
     def read(self, start: int, length: int) -> bytes:
         with self.path.open("rb") as file:
             file.seek(start)

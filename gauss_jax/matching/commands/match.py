@@ -71,10 +71,11 @@ def match_files(args: argparse.Namespace) -> None:
     _prepared(request)  # What is wrong with A or the model is wrong for every scan.
     out, jobs = args.out.resolve(), []
     recipe = [request.model.checksum, *map(str, request[2:])]
-    for scan in itertools.chain(*find_scans(args.b, out, files)):
+    groups, left_out = find_scans(args.b, out, files)
+    for scan in itertools.chain(*groups):
         run = functools.partial(_job, request, scan.path, scan.stem)
-        jobs.append(Job([Item(scan.name, [recipe, file_state(scan.path)], 1)], run))
-    run_folder(jobs, out, "scan", args.scheduler)
+        jobs.append(Job([Item(scan.name, [recipe, file_state(scan.path), scan.stem.name], 1)], run))
+    run_folder(jobs, left_out, out, "scan", args.scheduler)
 
 
 @functools.lru_cache(1)

@@ -84,7 +84,7 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
     is_obj = request.template.suffix.lower() == ".obj"
     suffix, out = f".{args.format or ('obj' if is_obj else 'ply')}", args.out.resolve()
     recipe, jobs = [request.model.checksum, *map(str, request[2:]), suffix], []
-    groups = find_scans(args.scan, out, (request.template, request.landmarks))
+    groups, left_out = find_scans(args.scan, out, (request.template, request.landmarks))
     folder = args.scan_landmarks
     if folder and not any(_landmark_file(folder, scan) for scans in groups for scan in scans):
         raise GaussJaxError(
@@ -100,10 +100,10 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
         items, history = [], 0  # A frame depends on all before it.
         for frame in frames:
             own = states((frame.scan, frame.landmarks))
-            items.append(Item(frame.name, [recipe, own, history], 1))
+            items.append(Item(frame.name, [recipe, own, history, frame.out.name], 1))
             history = zlib.crc32(own.encode(), history)
         jobs.append(Job(items, functools.partial(_job, request, frames)))
-    run_folder(jobs, out, "scan", args.scheduler)
+    run_folder(jobs, left_out, out, "scan", args.scheduler)
 
 
 def _landmark_file(folder: Path | None, scan: FoundScan) -> Path | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from gauss_jax.batch.jobs import find_inputs
+from gauss_jax.batch.inputs import find_inputs
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.changes import file_state
 from gauss_jax.io.output import output_names
@@ -18,11 +18,16 @@ class FoundScan(NamedTuple):
     stem: Path  # Of its outputs.
 
 
-def find_scans(folder: Path, out: Path, others: Iterable[Path | None]) -> list[list[FoundScan]]:
-    """Those of each subfolder, with 2 before 10, but for `others`, such as the template."""
-    place, known, groups = folder.resolve(), [path for path in others if path], []
-    for found in find_inputs(place, SHAPE_SUFFIXES, out):
-        paths = sorted((p for p in found if not any(map(p.samefile, known))), key=_by_number)
+def find_scans(
+    folder: Path, out: Path, others: Iterable[Path | None]
+) -> tuple[list[list[FoundScan]], dict[str, str]]:
+    """Those of each subfolder, with 2 before 10; and what is left out, such as the `others`."""
+    place, known, groups = folder.resolve(), {path.resolve() for path in others if path}, []
+    inputs = find_inputs(place, SHAPE_SUFFIXES, out)
+    for found in inputs.groups:
+        for path in (path for path in found if path.resolve() in known):
+            inputs.left_out[path.relative_to(place).as_posix()] = "is another input of this command"
+        paths = sorted((path for path in found if path.resolve() not in known), key=_by_number)
         names = [path.relative_to(place) for path in paths]
         stems = [out / n.with_name(s) for n, s in zip(names, output_names(paths), strict=True)]
         groups.append(
@@ -30,7 +35,7 @@ def find_scans(folder: Path, out: Path, others: Iterable[Path | None]) -> list[l
         )
     if not any(groups):
         raise GaussJaxError(f"{folder}: holds no shape files")
-    return list(filter(None, groups))
+    return list(filter(None, groups)), inputs.left_out
 
 
 def _by_number(path: Path) -> list[object]:

@@ -1,7 +1,11 @@
 """`gauss-jax score`: two labellings of the same points, from any program."""
 
 import argparse
+import functools
+import itertools
 import logging
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +20,7 @@ from gauss_jax.io.output import staged_folder
 from gauss_jax.io.points import LAS_SUFFIXES, file_units, read_points
 from gauss_jax.runtime import usable_cores
 from gauss_jax.segmentation.classes import class_numbers, given_names
+from gauss_jax.segmentation.evaluation.checkpoints import is_checkpoint_table, score_checkpoints
 from gauss_jax.segmentation.evaluation.ground import (
     ground_figures,
     has_ground_label,
@@ -26,7 +31,7 @@ from gauss_jax.segmentation.evaluation.scoring import (
     confusion_matrix,
     headline_figures,
 )
-from gauss_jax.viz.clouds import difference_picture
+from gauss_jax.viz.clouds import difference_picture, height_error_picture
 from gauss_jax.viz.plots import confusion_plot
 from gauss_jax.viz.report import Report, table
 
@@ -58,31 +63,33 @@ def _pairs(result: Path, reference: Path) -> dict[str, tuple[Path, Path]]:
     if not (result.is_dir() and reference.is_dir()):
         raise GaussJaxError(f"{result} and {reference}: give two files, or two folders")
 
-    def by_name(folder: Path) -> dict[str, Path]:
-        """Of files that differ only in their suffix, a cloud wins."""
-        files = [
-            p
-            for suffix in (*LABEL_SUFFIXES, *CLOUDS)
-            for p in sorted(folder.rglob("*"))
-            if p.suffix.lower() == suffix
-        ]
-        names = (
-            p.relative_to(folder).with_suffix("").as_posix().removesuffix(".copc") for p in files
-        )
-        return {
-            n: p
-            for n, p in zip(names, files, strict=True)
-            if "/." not in f"/{n}" and not n.endswith(tuple(SIDE_FILES.values()))
-        }
-
-    results, references = by_name(result), by_name(reference)
-    if not (shared := sorted(results.keys() & references.keys())):
+    results, references, pairs = _by_stem(result), _by_stem(reference), {}
+    for stem in sorted(results.keys() & references.keys()):
+        ours, theirs = results[stem], references[stem]
+        if len(ours) == len(theirs) == 1:
+            pairs[stem] = ours[0], theirs[0]
+            continue
+        for own in ours:  # With the reference of the same name, or else the only one.
+            if len(found := [path for path in theirs if path.name == own.name] or theirs) == 1:
+                pairs[own.relative_to(result).as_posix()] = own, found[0]
+    if not pairs:
         raise GaussJaxError(f"{result} and {reference}: hold no files of the same name")
-    if lone := sorted(results.keys() ^ references.keys()):
-        log.warning(
-            "%d files are in one folder only, and not scored: %s.", len(lone), ", ".join(lone[:5])
-        )
-    return {name: (results[name], references[name]) for name in shared}
+    every = itertools.chain(*results.values(), *references.values())
+    if lone := sorted({*every} - {*itertools.chain(*pairs.values())}):
+        names = ", ".join(path.name for path in lone[:5])
+        log.warning("%d files have no counterpart, and are not scored: %s.", len(lone), names)
+    return pairs
+
+
+def _by_stem(folder: Path) -> dict[str, list[Path]]:
+    """Where a cloud has the stem of a file of labels, only the cloud."""
+    found = defaultdict(list)
+    for path in sorted(folder.rglob("*", recurse_symlinks=True)):
+        stem = path.relative_to(folder).with_suffix("").as_posix().removesuffix(".copc")
+        is_aside = "/." in f"/{stem}" or stem.endswith(tuple(SIDE_FILES.values()))
+        if path.suffix.lower() in (*LABEL_SUFFIXES, *CLOUDS) and not is_aside:
+            found[stem].append(path)
+    return {k: [p for p in own if p.suffix.lower() in CLOUDS] or own for k, own in found.items()}
 
 
 def _aligned(paths: tuple[Path, Path], units: str | None) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -108,6 +115,13 @@ def _aligned(paths: tuple[Path, Path], units: str | None) -> tuple[np.ndarray, n
 
 
 def score_files(args: argparse.Namespace) -> Report:
+    if is_checkpoint_table(args.reference):
+        found = (
+            itertools.chain(*_by_stem(args.result).values())
+            if args.result.is_dir()
+            else [args.result]
+        )
+        return score_checkpoints([path for path in found if path.suffix.lower() in CLOUDS], args)
     pairs, rows, counted = _pairs(args.result, args.reference), [], []
     with staged_folder(args.out, [path for pair in pairs.values() for path in pair]) as scratch:
         for name, paths in pairs.items():
@@ -116,11 +130,12 @@ def score_files(args: argparse.Namespace) -> Report:
                 predicted, true = (
                     np.where(np.isin(side, group), group[0], side) for side in (predicted, true)
                 )
-            codes, confusion, row = _compare(name, predicted.clip(0), true, xyz)
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            show = functools.partial(_draw_heights, name, scratch)
+            codes, confusion, row = _compare(name, predicted.clip(0), true, xyz, show)
             rows.append(row)
             counted.append((codes, confusion))
             if xyz is not None:
-                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 _draw(name, predicted, true, xyz).savefig(scratch / f"{name}.differences.png")
         clouds = [path for pair in pairs.values() for path in pair if path.suffix.lower() in CLOUDS]
         units = sorted({file_units(path, args.units).origin for path in clouds})
@@ -131,12 +146,27 @@ def score_files(args: argparse.Namespace) -> Report:
 
 
 def _is_ground_or_not(true: np.ndarray) -> bool:
-    return not np.isin(true, (*asprs.VEGETATION, asprs.BUILDING)).any()
+    standing = (*asprs.VEGETATION, asprs.BUILDING)
+    return asprs.GROUND in true and true.min() <= asprs.OTHER and not np.isin(true, standing).any()
+
+
+def _draw_heights(name: str, folder: Path, xy: np.ndarray, errors: np.ndarray) -> None:
+    height_error_picture(xy, errors, name).savefig(folder / f"{name}.heights.png")
 
 
 def _compare(
-    name: str, predicted: np.ndarray, true: np.ndarray, xyz: np.ndarray | None
+    name: str,
+    predicted: np.ndarray,
+    true: np.ndarray,
+    xyz: np.ndarray | None,
+    show: Callable[..., None],
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    parts = [] if xyz is None else np.array_split(xyz, 1 + len(xyz) // CHUNK_ROWS)
+    ground = ground_figures(true, predicted, (lambda: parts) if parts else None, show=show)
+    if _is_ground_or_not(true):  # What the reference does not tell apart is all its class 1.
+        true = np.where(has_ground_label(true) & (true <= asprs.OTHER), asprs.OTHER, true)
+        broad = np.where(np.isin(predicted, asprs.ANY_GROUND), asprs.GROUND, asprs.OTHER)
+        predicted = np.where(np.isin(predicted, true), predicted, broad)
     codes = np.union1d(predicted, true[true != UNLABELLED])
     if len(codes) > MOST_CLASSES:
         raise GaussJaxError(
@@ -146,12 +176,7 @@ def _compare(
         class_numbers(true, codes), class_numbers(predicted, codes), len(codes)
     )
     row: dict[str, Any] = {"file": name, **headline_figures(confusion, codes.tolist(), True)}
-    parts = [] if xyz is None else np.array_split(xyz, 1 + len(xyz) // CHUNK_ROWS)
-    return (
-        codes,
-        confusion,
-        row | ground_figures(true, predicted, (lambda: parts) if parts else None),
-    )
+    return codes, confusion, row | ground
 
 
 def _draw(name: str, predicted: np.ndarray, true: np.ndarray, xyz: np.ndarray) -> Any:
@@ -190,6 +215,6 @@ def _report(
         table(classes),
         table(matrix),
     ]
-    text += [f"Units: {'; '.join(units)}."] * bool(units)
+    text += [f"Bias and RMSE are in metres. Units of the files: {'; '.join(units)}."] * bool(units)
     record = {"headline": headline, "files": rows, "classes": classes, "confusion": total.tolist()}
     return Report("\n\n".join(text), record, confusion_plot(total, names))

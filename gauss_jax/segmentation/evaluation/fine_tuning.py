@@ -18,7 +18,9 @@ def before_and_after(before: Segmenter, after: Segmenter, clouds: list[Cloud]) -
             true, predicted = predict(model, cloud, 1)
             figures = cloud_figures(cloud, true, predicted, after.scheme)[0]
             rows.append({"held-out part of": cloud.name, "model": when})
-            rows[-1] |= {key: own for key, own in figures.items() if "error" in key}
+            rows[-1] |= {
+                key: own for key, own in figures.items() if "error" in key or key == "RMSE"
+            }
             if asprs.BUILDING in true:
                 rows[-1]["building IoU"] = _iou(true == asprs.BUILDING, predicted == asprs.BUILDING)
             rows[-1] |= {f"share of {asprs.NAMES[c]}": np.mean(predicted == c) for c in WATCHED}

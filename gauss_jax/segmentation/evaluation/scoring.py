@@ -7,6 +7,8 @@ import numpy as np
 
 from gauss_jax.io import asprs
 
+WITHOUT_OTHERS = "3-class mIoU without others"
+
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """Points whose true class number is negative are left out."""
@@ -38,11 +40,13 @@ def class_rows(names: Mapping[int, str], confusion: np.ndarray) -> list[dict[str
     ]
 
 
-def three_class_miou(confusion: np.ndarray, codes: list[int]) -> float:
-    """Ground, vegetation and building in ASPRS codes, over the points truly in one of them."""
+def three_class_miou(confusion: np.ndarray, codes: list[int], counts_others: bool = False) -> float:
+    """Ground, vegetation and building in ASPRS codes, over the points truly in one of them. With
+    `counts_others`, a car that is taken for a building is a mistake too."""
     groups = [np.isin(codes, group) for group in (asprs.GROUND, asprs.VEGETATION, asprs.BUILDING)]
     merge = np.array([*groups, ~np.any(groups, axis=0)], int)
-    return scores(merge @ confusion @ merge.T * [[1], [1], [1], [0]])["mIoU"]
+    found = scores(merge @ confusion @ merge.T * [[1], [1], [1], [counts_others]])["IoU"][:3]
+    return float(np.mean([iou for iou in found if iou is not None]))
 
 
 def headline_figures(confusion: np.ndarray, codes: list[int], is_asprs: bool) -> dict[str, float]:
@@ -50,5 +54,6 @@ def headline_figures(confusion: np.ndarray, codes: list[int], is_asprs: bool) ->
     figures = {key: value for key, value in scores(confusion).items() if key != "IoU"}
     occurring = {code for code, count in zip(codes, confusion.sum(1), strict=True) if count}
     if is_asprs and occurring & {*asprs.VEGETATION, asprs.BUILDING}:
-        figures["3-class mIoU"] = three_class_miou(confusion, codes)
+        figures["3-class mIoU"] = three_class_miou(confusion, codes, counts_others=True)
+        figures[WITHOUT_OTHERS] = three_class_miou(confusion, codes)
     return figures

@@ -14,22 +14,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gauss_jax.batch.jobs import Job, Outcome, failure, outcomes
-from gauss_jax.errors import GaussJaxError, reading
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io import asprs
-from gauss_jax.io.cloud import ASSUMED_METRES, Points, chosen_rows
+from gauss_jax.io.cloud import ASSUMED_METRES, Points, Units, chosen_rows
 from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
 from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
-from gauss_jax.io.points import LAS_SUFFIXES, file_units, preview_points, read_points
+from gauss_jax.io.points import file_crs, file_units, preview_points, read_points
 from gauss_jax.segmentation.api import Keeping, label_points, report_kept
 from gauss_jax.segmentation.folders.plan import Tile
 from gauss_jax.segmentation.folders.terrain import Raster, Terrain
 from gauss_jax.segmentation.segmenter import Segmenter, load_model
 from gauss_jax.segmentation.tiling.dtm import CELL, cell_keys
 from gauss_jax.training.runs import ModelSource
-lazy from gauss_jax.io.geotiff import las_crs, write_geotiff
-lazy from gauss_jax.io.las.layout import LasFile
+lazy from gauss_jax.io.geotiff import write_geotiff
 lazy from gauss_jax.viz.clouds import class_picture
 
 log = logging.getLogger(__name__)
@@ -45,6 +44,7 @@ SHARE = "share of "  # Starts the report's column for each class.
 class Options(NamedTuple):
     model: ModelSource
     units: str | None
+    crs: str | None
     columns: str | None
     keeping: Keeping
     votes: int | None
@@ -52,8 +52,16 @@ class Options(NamedTuple):
     preview: bool
     height: bool
     terrain_cell: float | None  # In the file's units; None for no terrain model.
+    terrain_classes: tuple[int, ...]
     is_named: bool  # The user named the one output file.
     quiet: bool
+
+    def units_of(self, path: Path) -> Units:
+        return file_units(path, self.units, self.columns, self.crs)
+
+    def crs_of(self, path: Path) -> str | None:
+        """As WKT."""
+        return file_crs(path, self.units, self.crs).wkt
 
 
 def rim_name(tile: Tile) -> str:
@@ -84,8 +92,9 @@ class Block(NamedTuple):
                     yield failure(tile.name, error)
         if not ready:
             return
+        first = next(tile for tile in self.members if tile.name in reads)
         try:
-            cloud = _Cloud(self, reads, [*self._context(scratch)], ready[0].source)
+            cloud = _Cloud(self, reads, [*self._context(scratch)], first.source)
         except GaussJaxError:
             if len(self.members) == 1:
                 raise
@@ -104,9 +113,8 @@ class Block(NamedTuple):
                 yield failure(tile.name, error)
 
     def _read(self, tile: Tile) -> Iterator[Points]:
-        return read_points(
-            tile.source, self.options.units, self.model.own_codes, self.options.columns
-        )
+        own = self.options
+        return read_points(tile.source, own.units, self.model.own_codes, own.columns, own.crs)
 
     def _reader(self, tile: Tile) -> Read:
         """Tiles that go together are small, and read at once so that a bad one harms no other."""
@@ -125,12 +133,12 @@ class Block(NamedTuple):
 
     def _check(self, tile: Tile) -> None:
         """Refuse what can be foreseen before any long work."""
-        file_units(tile.source, self.options.units, self.options.columns)
+        self.options.units_of(tile.source)
         check_replaceable(tile.target, self._inputs(tile), self._named(tile).get(tile.target.name))
         check_output(tile.source, tile.target, self.model.codes.tolist())
         if self.options.terrain_cell:
             check_replaceable(tile.target.with_suffix(".tif"), self._inputs(tile))
-            _crs(tile)
+            self.options.crs_of(tile.source)
 
     def _context(self, scratch: Path) -> Iterator[Points]:
         margin = self.margin
@@ -160,7 +168,7 @@ class Block(NamedTuple):
             self.model, chunks, self.members[0].source, self.options.keeping, 1, True
         )
         is_flagged = np.concatenate([np.asarray(chunk.is_noise) for chunk in chunks])
-        is_ground = np.isin(result.labels, asprs.ANY_GROUND) & ~(is_flagged & is_kept)
+        is_ground = np.isin(result.labels, self.options.terrain_classes) & ~(is_flagged & is_kept)
         found = chosen_rows((chunk.xyz for chunk in chunks), is_ground)
         return [xyz[self._distances(xyz) >= self.margin] for xyz in found]
 
@@ -188,20 +196,20 @@ class Block(NamedTuple):
 
     def _write(self, tile: Tile, cloud: _Cloud, pace: float) -> Outcome:
         start, options, rows = time.perf_counter(), self.options, cloud.rows[tile.name]
-        units, labels = file_units(tile.source, options.units, options.columns), cloud.labels[rows]
+        units, labels = options.units_of(tile.source), cloud.labels[rows]
         names = self.model.scheme.names
         extra = {CONFIDENCE: cloud.confidence[rows]} if options.confidence else {}
         if options.height:
             above = cloud.terrain(CELL).heights_above(cloud.xyz(tile.name), tile.source)
-            extra[HEIGHT] = above / np.float32(units.metres[2])
+            extra[HEIGHT] = above / np.float32(abs(units.metres[2]))
         with staged_folder(tile.target.parent, self._inputs(tile), self._named(tile)) as staged:
             target = staged / tile.target.name
             write_labelled(tile.source, target, labels, extra)
             if options.terrain_cell:
-                raster = cloud.raster(tile, options.terrain_cell * units.metres[0])
-                _write_terrain(
-                    tile, target.with_suffix(".tif"), raster, options.terrain_cell, units.metres
-                )
+                heights, corner, cell = cloud.raster(tile, options.terrain_cell * units.metres[0])
+                place = np.rint(corner / cell) * options.terrain_cell, options.terrain_cell
+                wkt = options.crs_of(tile.source)
+                write_geotiff(target.with_suffix(".tif"), heights / units.metres[2], *place, wkt)
             if options.preview:
                 self._draw(tile, cloud, names).savefig(f"{target}.png")
             outputs = [tile.target.with_name(path.name) for path in staged.iterdir()]
@@ -243,7 +251,7 @@ class _Cloud:
                     yield chunk
                 self.rows[name] = slice(start, sum(map(len, flagged)))
 
-        is_assumed = file_units(path, options.units, options.columns) is ASSUMED_METRES
+        is_assumed = options.units_of(path) is ASSUMED_METRES
         result, self.is_kept = label_points(
             block.model, chunks(), path, options.keeping, options.votes, options.quiet, is_assumed
         )
@@ -260,7 +268,7 @@ class _Cloud:
         if not self._context:
             return []
         xy = np.concatenate([chunk.xyz[:, :2] for chunk in self._context])
-        is_ground = np.isin(self.labels[-len(xy) :], asprs.ANY_GROUND)
+        is_ground = np.isin(self.labels[-len(xy) :], self._block.options.terrain_classes)
         squares = cell_keys(xy, self._block.margin / 3)
         gaps = xy[np.unique(squares, return_index=True)[1]]
         if is_ground.any():
@@ -278,8 +286,9 @@ class _Cloud:
 
     def terrain(self, cell: float) -> Terrain:
         if cell not in self._terrains:
+            codes = self._block.options.terrain_classes
             self._terrains[cell] = Terrain(
-                self.xyz, self.labels, self._is_noise, cell, self._far_ground
+                self.xyz, self.labels, codes, self._is_noise, cell, self._far_ground
             )
         return self._terrains[cell]
 
@@ -294,13 +303,3 @@ def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:
     (west, south, _), (east, north, _) = tile.box
     x, y = xyz[:, 0], xyz[:, 1]
     return np.maximum(np.maximum(west - x, x - east), np.maximum(south - y, y - north))
-
-
-def _crs(tile: Tile) -> Any:
-    with reading(tile.source, "LAS with a CRS for --terrain"):
-        return las_crs(LasFile(tile.source)) if tile.source.suffix.lower() in LAS_SUFFIXES else None
-
-
-def _write_terrain(tile: Tile, path: Path, raster: Raster, cell: float, metres: np.ndarray) -> None:
-    corner = np.rint(raster.corner / raster.cell) * cell
-    write_geotiff(path, raster.heights / metres[2], corner, cell, _crs(tile))

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 from scipy.spatial import KDTree
 
-from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.io.cloud import given_units
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.changes import file_state
 from gauss_jax.io.las.layout import LasFile
-from gauss_jax.io.las.units import crs_name, las_units
-from gauss_jax.io.points import LAS_SUFFIXES
+from gauss_jax.io.points import LAS_SUFFIXES, file_crs, file_units
 
 WIDEST_GAP = 5.0  # Metres between tiles that adjoin.
 MOST_OVERLAP = 0.4  # Of the shorter side. Buffers stay below it, and a second date does not.
+SHARED_EDGE = 0.002  # An overlap this small is the rounding of a border.
 LOCAL = 10_000  # Without a CRS, coordinates this small are a cloud's own.
 BLOCK_POINTS = 4_000_000  # Small tiles go together, or their context would outweigh them.
 BYTES_PER_POINT = 30  # For the progress bar, where no header gives the count.
@@ -31,21 +31,25 @@ class Tile(NamedTuple):
     crs: str = ""
 
 
-def read_tile(name: str, source: Path, target: Path, units: str | None) -> Tile:
+def read_tile(
+    name: str, source: Path, target: Path, units: str | None, crs: str | None = None
+) -> Tile:
     """One that cannot be read stands alone, and is refused when its turn comes."""
-    lone = Tile(name, source, target, source.stat().st_size // BYTES_PER_POINT)
+    lone = Tile(name, source, target, sum(file_state(source)[:1]) // BYTES_PER_POINT)
     if source.suffix.lower() not in LAS_SUFFIXES:
         return lone
     try:
-        with reading(source, "LAS"):
-            file = LasFile(source)
-            metres, crs = (given_units(units) if units else las_units(file)).metres, crs_name(file)
+        metres, file = file_units(source, units, crs=crs).metres, LasFile(source)
     except GaussJaxError:
         return lone
-    box = np.reshape(file["bounds"], (3, 2)).T[::-1] * metres
+    try:
+        map_name = file_crs(source, units, crs).name
+    except GaussJaxError:  # With --units, labels need none.
+        map_name = ""
+    box = np.sort(file.box * metres, axis=0)
     is_placed = file.count and (box[1, :2] > box[0, :2]).all() and np.isfinite(box).all()
-    is_placed = is_placed and (crs or np.abs(box[:, :2]).max() > LOCAL)
-    return Tile(name, source, target, file.count, box if is_placed else None, crs)
+    is_placed = is_placed and (map_name or np.abs(box[:, :2]).max() > LOCAL)
+    return Tile(name, source, target, file.count, box if is_placed else None, map_name)
 
 
 def neighbours(tiles: list[Tile]) -> list[list[int]]:
@@ -109,7 +113,8 @@ def blocks(tiles: list[Tile], members: np.ndarray) -> Iterator[list[int]]:
         return
     boxes = np.array([tiles[k].box for k in members])[..., :2]
     is_small = sum(tiles[k].points for k in members) <= BLOCK_POINTS
-    if is_small and not any(p[2] > MOST_OVERLAP for p in _close_pairs([tiles[k] for k in members])):
+    # Where tiles overlap, the points of one are a buffer or another date, and no part of the other.
+    if is_small and not any(p[2] > SHARED_EDGE for p in _close_pairs([tiles[k] for k in members])):
         yield sorted(members.tolist())
         return
     middles = boxes.mean(1)

@@ -22,6 +22,11 @@ def cell_keys(xy: np.ndarray, cell: float) -> np.ndarray:
     return x << 31 | y
 
 
+def occupied_keys(chunks: Iterable[np.ndarray], cell: float) -> np.ndarray:
+    keys = [np.unique(cell_keys(xyz, cell)) for xyz in chunks]
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *keys]))
+
+
 def key_cells(keys: np.ndarray) -> np.ndarray:
     return np.stack([keys >> 31, keys & 2 * HALF - 1], axis=1) - HALF
 
