@@ -46,7 +46,7 @@ def _is_job(args: argparse.Namespace) -> bool:
 
 def _join_processes(args: argparse.Namespace) -> None:
     if args.multihost:
-        hosts.join_cluster(args.multihost)
+        hosts.join_cluster(args.multihost, args.local_devices)
     else:
         hosts.join_by_hand(args.coordinator, args.processes, args.process_id, args.local_devices)
     if jax.process_index():
@@ -245,9 +245,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0 yourself")
     sub.add_argument("--processes", type=_positive, help="with --coordinator: how many there are")
     sub.add_argument("--process-id", type=int, help="with --coordinator: which one this is")
-    sub.add_argument(
-        "--local-devices", type=_codes, metavar="0,1", help="with --coordinator: its GPUs"
-    )
+    sub.add_argument("--local-devices", type=_codes, metavar="0,1", help="this process's GPUs")
 
     sub = command("evaluate", _evaluate, "Score a model; print a table, write JSON and a plot.")
     add_source(sub)

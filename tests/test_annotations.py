@@ -1,5 +1,6 @@
 """Values and landmarks stay with their points."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,8 @@ from hypothesis import strategies as st
 
 from gauss_jax import GaussJaxError, Match
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.commands.annotations import (
-    paired,
-    read_landmarks,
-    read_values,
-    write_landmarks,
-    write_values,
-)
+from gauss_jax.matching.commands.landmarks import paired, read_landmarks, write_landmarks
+from gauss_jax.matching.commands.values import read_values, write_values
 
 SHAPE, ORDER = Shape(np.arange(12.0).reshape(4, 3)), np.arange(4)[::-1]
 SURE = np.full(4, 0.5)
@@ -102,9 +98,9 @@ def test_landmarks_keep_their_names_as_text(text, file, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "name,index\nnose,NA\nhead,1\n",
-        "nose,\nhead,1\n",
-        "NA\n1\n",
+        "name,index\nnose,1o\nhead,1\n",
+        "nose,NA\nhead,NA\n",
+        "nose 1 2\nhead 3 0\n",
         "1 2\n3 0\n",
         "1\n4\n",
         "index,vert\n0,3\n1,2\n",
@@ -146,3 +142,51 @@ def test_landmarks_are_paired_by_name_or_else_in_order(file):
     for theirs in ("ear 1\n", "nose 1\nnose 2\n", "1\n"):
         with pytest.raises(GaussJaxError, match=r"scan.csv"):
             pairs("nose 0\nchin 1\n", theirs)
+
+
+def test_landmarks_pair_by_their_numbers_under_any_heading(file):
+    def vertices(own, theirs):
+        found = paired(*(read_landmarks(file(t), SHAPE, "A") for t in (own, theirs)), "scan.csv")
+        return found.vertices.tolist()
+
+    for heading in ("marker", "No", "Landmark ID", "Punkt"):
+        own = f"{heading},x,y,z\n1,0,1,2\n2,3,4,5\n"
+        assert vertices(own, f"{heading},x,y,z\n02,3,4,5\n01,0,1,2\n") == [1, 0]
+    named = "no,name,x,y,z\n1,nose,0,1,2\n2,,3,4,5\n"
+    assert vertices(named, "no,name,x,y,z\n2,,3,4,5\n1,nose,0,1,2\n") == [1, 0]
+    for own, theirs in (("nose,0\n,1\n", ",1\nnose,0\n"), ("0\n1\n", "no,index\n2,3\n1,0\n")):
+        with pytest.raises(GaussJaxError, match="name or number them all"):
+            vertices(own, theirs)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,index\nleft wrist,NA\nrib 2,1\n",
+        "left wrist,\nrib 2,1\n",
+        "NA left wrist\n1 rib 2\n",
+        "left wrist 0 0 0\nrib 2 3 4 5\n",
+        "name;x;y;z\nleft wrist;NA;NA;NA\nrib 2;3,0;4,0;5,0\n",
+        "point,x,y,z,confidence,name\n-1,nan,nan,nan,0.0,left wrist\n1,3,4,5,0.9,rib 2\n",
+    ],
+)
+def test_a_landmark_that_was_never_placed_is_named_and_left_out(text, file, caplog):
+    theirs = read_landmarks(file(text), SHAPE, "A")
+    assert "left out: left wrist" in caplog.text
+    pairs = paired(read_landmarks(file("2 Rib 2\n3 left wrist\n"), SHAPE, "A"), theirs, "scan")
+    assert (pairs.vertices.tolist(), pairs.positions.tolist()) == ([2], [[3, 4, 5]])
+
+
+@pytest.mark.parametrize(("system", "signs"), [("LPS", (1, 1, 1)), ("RAS", (-1, -1, 1))])
+def test_slicer_markups_are_read_in_their_coordinate_system(system, signs, tmp_path):
+    x, y, z = position = (SHAPE.vertices[2] * signs).tolist()
+    points = [{"label": "a", "position": position}, {"label": "b", "positionStatus": "undefined"}]
+    markups = {"markups": [{"coordinateSystem": system, "controlPoints": points}]}
+    (tmp_path / "a.mrk.json").write_text(json.dumps(markups))
+    (tmp_path / "a.fcsv").write_text(
+        f"# CoordinateSystem = {system}\n1,{x},{y},{z},0,0,0,1,1,1,0,a,,\n"
+    )
+    for name, placed in (("a.mrk.json", [True, False]), ("a.fcsv", [True])):
+        found = read_landmarks(tmp_path / name, SHAPE, "A")
+        assert (found.positions[0].tolist(), found.names[0]) == ([6, 7, 8], "a")
+        assert found.is_placed.tolist() == placed

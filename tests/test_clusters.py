@@ -98,6 +98,28 @@ def test_what_a_process_binds_and_claims(coordinator, given, bound, devices, mon
     assert (asked["coordinator_bind_address"], asked["local_device_ids"]) == (bound, devices)
 
 
+@pytest.mark.parametrize(
+    ("variables", "given", "devices"),
+    [
+        ({"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "SLURM_LOCALID": "0"}, None, ()),
+        ({"SLURM_STEP_TASKS_PER_NODE": "4,2"}, None, (2, 3)),
+        ({"SLURM_STEP_TASKS_PER_NODE": "4(x2)"}, None, (1,)),
+        ({"SLURM_GPUS_PER_TASK": "1", "CUDA_VISIBLE_DEVICES": "0"}, None, ()),
+        ({"SLURM_STEP_TASKS_PER_NODE": "4(x2)"}, (0, 3), (0, 3)),
+    ],
+)
+def test_a_slurm_task_takes_its_share_of_the_gpus(variables, given, devices, monkeypatch):
+    asked, node = {}, {"SLURM_NODEID": "1", "SLURM_LOCALID": "1", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+    monkeypatch.setattr(jax.distributed, "initialize", asked.update)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(os, "environ", node | variables)
+    hosts.join_cluster("slurm", given)
+    assert asked["local_device_ids"] == devices
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "0,1"})
+    hosts.join_by_hand("127.0.0.1:7", 2, 1, None)
+    assert asked["local_device_ids"] == (1,)
+
+
 def test_sigterm_ends_a_job_that_is_still_preparing_and_no_cache_is_written(tmp_path):
     ready, config = tmp_path / "ready", tmp_path / "slow.py"
     config.write_text(

@@ -91,10 +91,12 @@ def test_a_roof_cut_by_seams_is_a_roof_on_a_seamless_terrain(block_points, tmp_p
         assert next(first.sample([place]))[0] == pytest.approx(height(place), abs=0.06)
 
 
-def test_a_terrain_keeps_the_files_feet_and_its_voids(tmp_path):
+@pytest.mark.parametrize("rim", [2, 9], ids=["on land", "in water"])
+def test_a_terrain_keeps_the_files_feet_and_fills_voids_on_land(rim, tmp_path):
     xyz = landscape(1)[0]
-    xyz = xyz[np.linalg.norm(xyz[:, :2] - CORNER[:2] - 15, axis=1) > 8]
-    write(tmp_path / "a.las", xyz * 3937 / 1200, crs="EPSG:2263", point_format=1)
+    radii = np.linalg.norm(xyz[:, :2] - CORNER[:2] - 15, axis=1)
+    xyz, labels = xyz[radii > 8], np.where(radii < 10, rim, 0)[radii > 8]
+    write(tmp_path / "a.las", xyz * 3937 / 1200, labels, "EPSG:2263", point_format=1)
     command(
         "segment", tmp_path / "a.las", "--out", tmp_path / "b.las", "--cell-size=3", "--preview"
     )
@@ -102,8 +104,20 @@ def test_a_terrain_keeps_the_files_feet_and_its_voids(tmp_path):
         assert (raster.crs.to_epsg(), raster.res) == (2263, (3, 3))
         places = CORNER[:2] + np.array([[15, 15], [5, 35]])
         void, found = (value[0] for value in raster.sample(places * 3937 / 1200))
-        assert void == raster.nodata
+        filled = pytest.approx(height(places[0]) * 3937 / 1200, abs=0.4)
+        assert void == (raster.nodata if rim == 9 else filled)
         assert found * 1200 / 3937 == pytest.approx(height(places[1]), abs=0.12)
+
+
+def test_chosen_classes_make_a_terrain_that_ends_at_the_tiles_edge(tmp_path):
+    """A river bed, class 40, lies 2 m under water, and points lie on the very edges."""
+    xy = CORNER[:2] + np.indices((41, 41)).reshape(2, -1).T / 2
+    xyz = np.vstack([np.column_stack([xy, np.full(len(xy), z)]) for z in (100, 98)])
+    write(tmp_path / "a.las", xyz, np.repeat([9, 40], len(xy)))
+    for options, level in ((["--terrain"], 100), (["--terrain", "--terrain-classes=2,40"], 98)):
+        command("segment", tmp_path / "a.las", "--out", tmp_path / "b.las", "--votes=1", *options)
+        with rasterio.open(tmp_path / "b.tif") as raster:
+            np.testing.assert_array_equal(raster.read(1), np.full((20, 20), level))
 
 
 def test_only_tiles_of_one_survey_adjoin():
@@ -152,8 +166,9 @@ def test_a_corrupt_scale_costs_only_its_tile(tmp_path, stored_runs):
 
 
 def test_bad_tiles_cost_only_themselves_and_only_what_is_outdated_is_redone(
-    tmp_path, capsys, stored_runs
+    tmp_path, capsys, stored_runs, monkeypatch
 ):
+    monkeypatch.setattr(plan, "BLOCK_POINTS", 1)
     source, out = tmp_path / "in", tmp_path / "out"
     write_survey(source, 5)
     whole = (source / "4.laz").read_bytes()
@@ -243,10 +258,10 @@ def test_dask_gives_the_local_labels_though_a_worker_is_killed(many, tmp_path):
         subprocess.Popen([*dask, "scheduler", *local, f"--port={address.split(':')[1]}"], **quiet)
     ]
     try:
-        for _ in range(2):
+        for nanny in (["--no-nanny"], ["--memory-limit=0"]):
             cluster.append(
                 subprocess.Popen(
-                    [*dask, "worker", address, *local, "--nthreads=1", "--no-nanny"], **quiet
+                    [*dask, "worker", address, *local, "--nthreads=1", *nanny], **quiet
                 )
             )
         with Client(address, timeout=60) as client:
@@ -257,7 +272,7 @@ def test_dask_gives_the_local_labels_though_a_worker_is_killed(many, tmp_path):
         finish(process)
     finally:
         for member in cluster:
-            member.kill()
+            member.terminate()  # A killed nanny would leave its worker behind.
             member.wait()
     check(out)
 
@@ -272,6 +287,11 @@ def test_kept_ground_stays_and_informs_the_rest(tmp_path):
     found = gauss_jax.segment(tmp_path / "a.las", keep=[2])
     assert (found[: len(xyz[::3])] == 2).all()
     assert np.mean(found[len(xyz[::3]) :] == 2) < 0.03
+    edited = np.where(np.linalg.norm(xyz[:, :2] - CORNER[:2] - 15, axis=1) < 4, 1, 2)
+    write(tmp_path / "edited.las", xyz, edited)
+    np.testing.assert_array_equal(
+        gauss_jax.segment(tmp_path / "edited.las", keep=[2]) == 2, edited == 2
+    )
     write(tmp_path / "b.las", xyz, 6)
     assert (gauss_jax.segment(tmp_path / "b.las", keep=[6], relabel_all=True) == 6).all()
 
@@ -309,3 +329,42 @@ def test_score_compares_files_in_any_order_and_merges_codes(tmp_path, capsys):
     assert "in any order" in refusal(
         capsys, "score", tmp_path / "moved.laz", tmp_path / "true/a.laz", "--out", tmp_path / "out"
     )
+
+
+def scored(tmp_path, result, reference):
+    command("score", tmp_path / result, tmp_path / reference, "--out", tmp_path / "out")
+    return json.loads((tmp_path / "out/score.json").read_text())
+
+
+def test_scores_mean_what_they_say(tmp_path):
+    xyz, true = landscape()
+    is_car = (true == 2) & (np.arange(len(true)) % 10 == 0)
+    for name in ("a.las", "a.laz"):
+        write(tmp_path / "result" / name, xyz, np.where(is_car, 6, true))
+    write(tmp_path / "true/a.las", xyz, np.where(is_car, 1, true))
+    write(tmp_path / "true/a.laz", xyz, np.where(is_car | (true == 6), 1, 2))
+    full, bare = scored(tmp_path, "result", "true")["files"]
+    roofs = np.sum(true == 6)
+    assert full["3-class mIoU"] == pytest.approx((1 + roofs / (roofs + is_car.sum())) / 2)
+    assert (bare["file"], bare["OA"], bare["mIoU"]) == ("a.laz", 1, 1)
+
+
+def test_a_terrain_has_a_bias_and_an_rmse_against_a_cloud_or_checkpoints(tmp_path):
+    xy = CORNER[:2] + np.indices((60, 60)).reshape(2, -1).T / 2 + 0.25
+    layers = np.vstack([np.column_stack([xy, height(xy) + rise]) for rise in (0, 0.3)])
+    for name, codes in (("true.las", [2, 3]), ("result.las", [1, 2])):
+        write(tmp_path / name, layers * 3937 / 1200, np.repeat(codes, len(xy)), "EPSG:2263")
+    found = scored(tmp_path, "result.las", "true.las")["headline"]
+    assert (found["bias"], found["RMSE"]) == pytest.approx((0.3, 0.3), abs=1e-3)
+    assert (tmp_path / "out/true.las.heights.png").exists()
+
+    places = CORNER[:2] + np.array([[5.2, 7.9], [20.1, 11.4], [500, 0]])
+    checkpoints = np.column_stack([places, height(places) + np.array([0, 0.4, 0])]) * 3937 / 1200
+    rows = "".join(f"GCP {k},{y},{x},{z}\n" for k, (x, y, z) in enumerate(checkpoints))
+    (tmp_path / "checks.csv").write_text(f"name,northing,easting,elevation\n{rows}")
+    found = scored(tmp_path, "result.las", "checks.csv")
+    assert [row["checkpoint"] for row in found["checkpoints"]] == ["GCP 0", "GCP 1", "GCP 2"]
+    assert [row["error"] for row in found["checkpoints"]] == pytest.approx(
+        [0.3, -0.1, None], abs=2e-3
+    )
+    assert found["headline"]["RMSE"] == pytest.approx(0.05**0.5, abs=2e-3)

@@ -227,3 +227,18 @@ def test_the_paper_model_takes_any_heading_and_doubts_what_it_cannot_match():
     upside_down, z_up = B.turned(np.diag([-1, -1, 1])), B.turned(np.roll(np.eye(3), 1, 1))
     for other in (upside_down, z_up, creature(np.random.default_rng(3))):
         assert gauss_jax.match(A, other, "paper").low_confidence
+
+
+def test_missing_points_have_no_match_and_keep_their_numbers(tmp_path):
+    is_missing = EVERY % 50 == 3
+    write_ply(tmp_path / "a.ply", A)
+    write_ply(tmp_path / "b.ply", Shape(np.where(is_missing[:, None], np.nan, B.vertices), B.faces))
+    command("match", tmp_path / "a.ply", tmp_path / "b.ply", "--out", out := tmp_path / "out")
+    a_to_b, b_to_a = (np.loadtxt(out / name, int) for name in ("a_to_b.txt", "b_to_a.txt"))
+    np.testing.assert_array_equal(b_to_a == -1, is_missing)
+    assert not is_missing[a_to_b].any()
+    assert error(a_to_b) < GOOD
+    assert np.isfinite(
+        load_npz(out / "a_to_b.npz") @ read_shape(tmp_path / "b.ply", None, True).vertices
+    ).all()
+    assert json.loads((out / "summary.json").read_text())["b"]["missing_points"] == is_missing.sum()

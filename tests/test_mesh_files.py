@@ -6,6 +6,7 @@ import trimesh
 from PIL import Image
 from plyfile import PlyData
 
+from gauss_jax import GaussJaxError
 from gauss_jax.io.mesh_writing import write_mesh
 from gauss_jax.io.shapes import ShapeFile, read_shape
 
@@ -58,7 +59,8 @@ def test_a_texture_gives_colours_and_uvs(suffix, tmp_path):
     image[:4, :, 0] = image[4:, :, 2] = 255  # Red above blue.
     is_up = mesh.vertices[:, 1] > 0
     uvs = np.column_stack([np.full(len(is_up), 0.5), np.where(is_up, 0.9, 0.1)])
-    mesh.visual = trimesh.visual.TextureVisuals(uvs, image=Image.fromarray(image))
+    white = trimesh.visual.material.SimpleMaterial(Image.fromarray(image), diffuse=[255] * 4)
+    mesh.visual = trimesh.visual.TextureVisuals(uvs, white)
     mesh.export(path := tmp_path / f"ball{suffix}")
     colours, polygons = ShapeFile(path).colours(), ShapeFile(path).polygons()
     assert colours.tolist() == np.where(is_up[:, None], RGB[0], RGB[2]).tolist()
@@ -81,3 +83,31 @@ def test_colours_are_told_from_normals(name, start, tail, expected, tmp_path):
     (path := tmp_path / name).write_text(f"{start}0.5 0.25 0.5 {tail}\n0.1 0.7 0.3 {tail}\n")
     found = ShapeFile(path).colours()
     assert found.tolist() == [[51, 102, 153]] * 2 if expected else found is None
+
+
+def test_an_obj_in_a_linked_folder_finds_its_materials(tmp_path):
+    (source := tmp_path / "in.obj").write_text(OBJ)
+    (tmp_path / "skin.mtl").touch()
+    (tmp_path / "far/away").mkdir(parents=True)
+    (link := tmp_path / "link").symlink_to(tmp_path / "far/away")
+    write_mesh(
+        link / "out.obj", read_shape(source).vertices, ShapeFile(source).polygons(), None, {}, link
+    )
+    assert ShapeFile(link / "out.obj").polygons().libraries[0].samefile(tmp_path / "skin.mtl")
+
+
+def test_a_depth_image_is_read_row_by_row_and_a_column_of_times_is_refused(tmp_path):
+    image = np.dstack([*np.indices((60, 80)) / 100, np.full((60, 80), 2)])
+    image[:5], image[-1] = np.nan, 0
+    np.save(path := tmp_path / "a.npy", image)
+    found = read_shape(path, allow_missing=True).vertices
+    np.testing.assert_array_equal(found[:-80], image.reshape(-1, 3)[:-80])
+    assert np.isnan(found[-80:]).all()
+    points = np.random.default_rng(0).normal(size=(500, 3))
+    for array, cause in (
+        (np.c_[np.linspace(0.1, 2, 500), points], "time"),
+        ([points] * 9, "shape"),
+    ):
+        np.save(path, array)
+        with pytest.raises(GaussJaxError, match=cause):
+            read_shape(path, allow_missing=True)

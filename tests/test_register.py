@@ -5,6 +5,7 @@ import csv
 import numpy as np
 import pytest
 import trimesh
+from PIL import Image
 from plyfile import PlyData
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -12,7 +13,7 @@ from scipy.spatial.transform import Rotation
 import gauss_jax
 from gauss_jax.bodies.body import load_body
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import directed_edges, vertex_areas
+from gauss_jax.geometry.surface import directed_edges, vertex_areas, vertex_normals
 from gauss_jax.io.ply import colour_columns, write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.evaluation.fits import surface_errors
@@ -159,3 +160,41 @@ def test_refusals_leave_nothing_behind(tmp_path, capsys):
     ):
         assert cause in refusal(capsys, "register", template, cloud, "--out", out)
     assert {*tmp_path.iterdir()} == {mesh, cloud, notes}
+
+
+def test_a_landmark_that_contradicts_the_match_is_left_out():
+    top, toe, hand = HEIGHTS.argmax(), HEIGHTS.argmin(), REST.vertices[:, 0].argmax()
+    landmarks = {top: B.vertices[top], toe: B.vertices[toe], hand: B.vertices[toe]}
+    fit = gauss_jax.register(REST, CLOUD, landmarks=landmarks)
+    assert fit.landmarks_left_out == (f"vertex {hand}",)
+    assert np.linalg.norm(fit.vertices[hand] - B.vertices[hand]) < 0.04
+
+
+def test_loose_pieces_stay_over_their_skin():
+    normals = vertex_normals(*REST)
+    under = np.argsort(KDTree(REST.vertices).query(REST.vertices + 0.03 * normals)[0])
+    under = under[np.abs(REST.vertices[under, 0]) < 0.25][::25][:30]  # In folds, such as armpits.
+    pieces = (REST.vertices + 0.006 * normals)[under, None] + 0.002 * np.eye(3)
+    faces = np.vstack([REST.faces, len(HEIGHTS) + np.arange(90).reshape(-1, 3)])
+    fit = gauss_jax.register((np.vstack([REST.vertices, *pieces]), faces), CLOUD)
+    nearest = KDTree(REST.vertices).query(pieces[:, 0])[1]
+    assert np.linalg.norm(fit.vertices[-90::3] - fit.vertices[nearest], axis=1).max() < 0.015
+
+
+def test_missing_points_keep_their_rows_and_a_changed_texture_is_noticed(tmp_path):
+    scans, out, is_missing = tmp_path / "scans", tmp_path / "out", np.arange(len(HEIGHTS)) == 5
+    template, scan = (np.where(is_missing[:, None], np.nan, own.vertices) for own in (REST, B))
+    write_ply(tmp_path / "template.ply", Shape(template, REST.faces))
+    scans.mkdir()
+    lines = ["mtllib a.mtl", "vt 0 0", *(f"v {x} {y} {z}" for x, y, z in scan)]
+    (scans / "a.obj").write_text(
+        "\n".join(lines + [f"f {a}/1 {b}/1 {c}/1" for a, b, c in B.faces + 1])
+    )
+    (scans / "a.mtl").write_text("newmtl skin\nmap_Kd a.png\n")
+    for red in (10, 200):
+        Image.new("RGB", (4, 4), (red, 0, 0)).save(scans / "a.png")
+        command("register", tmp_path / "template.ply", scans, "--out", out)
+        assert np.median(PlyData.read(out / "a.ply")["vertex"]["red"]) == red
+    fit = read_shape(out / "a.ply", allow_missing=True).vertices
+    np.testing.assert_array_equal(np.isnan(fit).any(1), is_missing)
+    assert error(fit, ~is_missing) < 0.012

@@ -1,9 +1,11 @@
 """Gradients, blurring and curvature on a mesh."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 from scipy.sparse.linalg import SuperLU, splu
 
 from gauss_jax.geometry.coarsening import MeshGraph
@@ -16,13 +18,25 @@ SLIVER = 0.01  # Of the mean area, added to each.
 Blur = Callable[[np.ndarray], np.ndarray]
 
 
-def factorised(matrix: sparse.sparray) -> SuperLU:
+class Solver(NamedTuple):
+    factors: SuperLU
+    order: np.ndarray
+
+    def solve(self, values: np.ndarray) -> np.ndarray:
+        found = np.empty(values.shape)
+        found[self.order] = self.factors.solve(values[self.order])
+        return found
+
+
+def factorised(matrix: sparse.sparray) -> Solver:
     """Of a symmetric, positive definite matrix.
 
     SciPy frees its memory only in the thread that made it, so keep it to one call.
     """
-    options = {"SymmetricMode": True}
-    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+    # Minimum degree ordering breaks ties by number, and is slow on that of a subdivided mesh.
+    order = csgraph.reverse_cuthill_mckee(matrix := matrix.tocsr(), symmetric_mode=True)
+    banded, options = matrix[order][:, order].tocsc(), {"SymmetricMode": True}
+    return Solver(splu(banded, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options), order)
 
 
 class Calculus:

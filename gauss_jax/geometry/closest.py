@@ -84,6 +84,7 @@ def land(points: np.ndarray, shape: Shape, near: np.ndarray, is_on: np.ndarray) 
 
     A point without such faces takes the vertex itself, and one that is not on the shape nothing.
     """
+    near = near.clip(0)
     around, corners = np.zeros((len(points), 0), int), near[:, None].repeat(3, axis=1)
     if shape.faces is not None:
         around = np.where(is_on[:, None], _faces_around(shape, near), -1)

@@ -22,8 +22,8 @@ class Shape(NamedTuple):
         return Shape(self.vertices[order], faces)
 
 
-def checked_points(points: Any, name: object) -> np.ndarray:
-    """Finite float64 coordinates of shape (n, 3), or a refusal."""
+def checked_points(points: Any, name: object, allow_missing: bool = False) -> np.ndarray:
+    """Finite float64 coordinates of shape (n, 3), or a refusal. A missing point is all NaN."""
     try:
         points = np.asarray(points, np.float64)
     except (TypeError, ValueError) as error:
@@ -33,14 +33,17 @@ def checked_points(points: Any, name: object) -> np.ndarray:
     if points.ndim != 2 or points.shape[1] != 3:
         raise GaussJaxError(f"{name}: has shape {points.shape}, where (n, 3) is needed")
     if not (np.abs(points) < 1e30).all():
-        row = np.argmin((np.abs(points) < 1e30).all(1))
+        is_known = (np.abs(points) < 1e30).all(1)
+        if allow_missing and is_known.any():
+            return np.where(is_known[:, None], points, np.nan)
+        row = is_known.argmin()
         raise GaussJaxError(f"{name}: has a NaN, infinite or missing coordinate: {points[row]}")
     return points
 
 
-def checked_shape(vertices: Any, faces: Any, name: object) -> Shape:
-    vertices = checked_points(vertices, name)
-    if not np.ptp(vertices, axis=0).any():
+def checked_shape(vertices: Any, faces: Any, name: object, allow_missing: bool = False) -> Shape:
+    vertices = checked_points(vertices, name, allow_missing)
+    if not (np.nanmax(vertices, axis=0) > np.nanmin(vertices, axis=0)).any():
         raise GaussJaxError(f"{name}: all points are equal")
     if faces is None or np.size(faces) == 0:
         return Shape(vertices)
@@ -54,6 +57,15 @@ def checked_shape(vertices: Any, faces: Any, name: object) -> Shape:
         )
     sizes = np.full(len(faces), faces.shape[1])
     return Shape(vertices, triangulate(faces.astype(np.int64).ravel(), sizes))
+
+
+def finite_part(shape: Shape) -> tuple[Shape, np.ndarray]:
+    """Without its missing points and their faces; and the rows that remain."""
+    is_known, faces = ~np.isnan(shape.vertices[:, 0]), shape.faces
+    if not is_known.all():
+        faces = faces if faces is None else (np.cumsum(is_known) - 1)[faces[is_known[faces].all(1)]]
+        shape = Shape(shape.vertices[is_known], faces if faces is not None and len(faces) else None)
+    return shape, np.flatnonzero(is_known)
 
 
 def triangulate(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -45,12 +45,15 @@ class PointTable(NamedTuple):
 
     @property
     def rgb(self) -> list[int]:
-        """Without a header, six columns are `x y z r g b` and seven `x y z intensity r g b`."""
+        """Without a header, six columns are `x y z r g b`. Seven are `x y z intensity r g b`, or
+        `x y z r g b a` if the last is opaque throughout."""
         names, width = self.header.names, self.table.width
         for colours in COLOUR_NAMES:
             if {*colours} <= {*names}:
                 return [names.index(name) for name in colours]
-        last = list(range(width - 3, width))
+        alphas = self.table.numbers(width - 1) if width == 7 and self.xyz[0] == 0 else None
+        has_alpha = alphas is not None and {*alphas} in ({255}, {1})
+        last = list(range(width - 3 - has_alpha, width - has_alpha))
         is_free = not names and width in (6, 7) and not {*last} & {*self.xyz}
         return last if is_free and all(self.table.numbers(c) is not None for c in last) else []
 
@@ -152,7 +155,9 @@ def array_coordinates(rows: np.ndarray, name: object) -> np.ndarray:
     """The first three columns, unless they may start with an id or a time."""
     if rows.shape[1] > 3 and len(rows):
         first, *rest = np.nan_to_num(rows[:: 1 + len(rows) // 1000].T.astype(float))
-        if _counts(rows[:LEAST_RISING, 0]) or _is_out_of_scale(first, rest):
+        is_time = len(first) >= LEAST_RISING and (np.diff(first) >= 0).all()
+        is_time = is_time and _may_be_id_or_time(first, rest)
+        if is_time or _counts(rows[:LEAST_RISING, 0]) or _is_out_of_scale(first, rest):
             raise GaussJaxError(
                 f"{name}: its first column may be an id or a time; save x, y and z alone"
             )

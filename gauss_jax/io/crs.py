@@ -2,11 +2,14 @@
 which tiles can adjoin, and the georeferencing of their rasters."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyproj import CRS, Transformer
+from pyproj.database import get_units_map, query_crs_info
+from pyproj.enums import PJType
 from pyproj.exceptions import CRSError
 
 from gauss_jax.errors import GaussJaxError, first_line
@@ -81,11 +84,11 @@ class Crs(NamedTuple):
         """For GDAL, which believes an EPSG code rather than the units beside it."""
         if not self.horizontal:
             return None
-        parts = [_truly_named(own) for own in (self.horizontal, self.vertical) if own]
-        if len(parts) == 1:
-            return parts[0].to_wkt()
-        whole = {"type": "CompoundCRS", "name": " + ".join(own.name for own in parts)}
-        return CRS(whole | {"components": [own.to_json_dict() for own in parts]}).to_wkt()
+        flat = _truly_named(self.horizontal)
+        if not self.vertical:
+            return flat.to_wkt()
+        heights = _vertical_wkt(self.vertical.to_wkt())
+        return f'COMPD_CS["{flat.name} with heights",{flat.to_wkt("WKT1_GDAL")},{heights}]'
 
 
 @functools.cache
@@ -138,6 +141,29 @@ def _truly_named(crs: CRS) -> CRS:
         return crs
     _without_code(whole := crs.to_json_dict())["name"] += f" in {axis_unit(crs)[0]}"
     return CRS(whole)
+
+
+@functools.cache
+def _vertical_wkt(wkt: str) -> str:
+    """GeoTIFF names a vertical CRS by its EPSG code, or else by that of its unit."""
+    crs = CRS(wkt)
+    direction, (unit, metres) = crs.axis_info[0].direction, axis_unit(crs)
+    listed = (CRS.from_epsg(own.code) for own in query_crs_info("EPSG", PJType.VERTICAL_CRS))
+    for own in itertools.chain(filter(None, [_registered(crs)]), listed):
+        is_alike = own.axis_info[0].direction == direction and math.isclose(
+            axis_unit(own)[1], metres
+        )
+        if is_alike and (own == _registered(crs) or own.datum == crs.datum):
+            return own.to_wkt("WKT1_GDAL")
+    codes = [
+        own.code
+        for own in get_units_map("EPSG", "linear").values()
+        if math.isclose(own.conv_factor, metres)
+    ]
+    if direction != "up" or not codes:
+        raise GaussJaxError(f"GeoTIFF has no code for {crs.name!r}; give --crs")
+    unit = f'UNIT["{unit}",{metres},AUTHORITY["EPSG","{codes[0]}"]]'
+    return UNKNOWN_HEIGHTS.replace('UNIT["metre",1]', unit)
 
 
 @functools.cache

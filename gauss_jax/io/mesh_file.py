@@ -18,9 +18,10 @@ class Polygons(NamedTuple):
 
 
 class MeshFile(NamedTuple):
-    """Unchecked. Few commands need the last two, so they are worked out only when called."""
+    """Unchecked. Few commands need the last three, so they are worked out only when called."""
 
     vertices: np.ndarray
     faces: np.ndarray | None = None
     colours: Callable[[], np.ndarray | None] = lambda: None
     polygons: Callable[[], Polygons] | None = None  # If there is more to them than `faces`.
+    side_files: Callable[[], list[Path]] = list

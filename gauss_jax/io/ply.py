@@ -1,6 +1,8 @@
 """PLY files."""
 
+import functools
 import io
+import os
 import re
 import warnings
 from collections.abc import Iterable
@@ -11,9 +13,9 @@ import numpy as np
 from plyfile import PlyData, PlyElement, PlyElementParseError
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.geometry.shape import Shape, triangulate
+from gauss_jax.geometry.shape import Shape, proper_faces, triangulate
 from gauss_jax.io.mesh_file import MeshFile, Polygons
-from gauss_jax.io.textures import texture_colours
+from gauss_jax.io.textures import file_beside, sampled_image, vertex_means
 
 FACE_LISTS = ("vertex_indices", "vertex_index")
 COLOUR_NAMES = ("red", "green", "blue"), "rgb", ("diffuse_red", "diffuse_green", "diffuse_blue")
@@ -96,17 +98,44 @@ def face_list(ply: PlyData, *names: str) -> tuple[np.ndarray, np.ndarray] | None
 
 def read_ply_mesh(path: Path) -> MeshFile:
     data = read_ply(path)
-    rows, found = ply_vertices(data, path), face_list(data, *FACE_LISTS)
-    vertices = columns(rows, "xyz")
+    rows, found = ply_vertices(data, path), face_list(data, *FACE_LISTS) or _strips(data)
+    vertices, own = columns(rows, "xyz"), functools.partial(named_columns, rows, COLOUR_NAMES)
+    if found is None:
+        return MeshFile(vertices, None, own)
+    names = re.findall(rb"(?im)^comment\s+texturefile\s+(.*\S)", _header(path))
+    images = [file_beside(path, os.fsdecode(name)) for name in names]
+    polygons = functools.partial(_polygons, data, path, *found)
 
     def colours() -> np.ndarray | None:
-        has_texture = any(comment.lower().startswith("texturefile") for comment in data.comments)
-        own = named_columns(rows, COLOUR_NAMES)
-        return texture_colours(path, vertices) if own is None and has_texture else own
+        """Beside a texture, MeshLab writes one colour for all vertices."""
+        if not images or ((rgb := own()) is not None and np.ptp(rgb, axis=0).any()):
+            return own()
+        corners, sizes, uvs, uv_corners = polygons()[:4]
+        if uvs is None or uv_corners is None:
+            return own()
+        has_numbers = "face" in data and "texnumber" in data["face"]
+        numbers = np.repeat(data["face"]["texnumber"] if has_numbers else 0 * sizes, sizes)
+        painted = np.full((len(corners), 3), np.nan)
+        for number, image in enumerate(images):
+            is_own = (numbers == number) & (uv_corners >= 0)
+            painted[is_own] = sampled_image(image, uvs[uv_corners[is_own]])
+        return vertex_means(corners, painted, len(vertices))
 
-    if found is None:
-        return MeshFile(vertices, None, colours)
-    return MeshFile(vertices, triangulate(*found), colours, lambda: _polygons(data, path, *found))
+    return MeshFile(vertices, triangulate(*found), colours, polygons, lambda: images)
+
+
+def _strips(data: PlyData) -> tuple[np.ndarray, np.ndarray] | None:
+    """Triangle strips, in which -1 starts the next, as `face_list` would give their triangles."""
+    if "tristrips" not in data or not data["tristrips"].count:
+        return None
+    lists = next(data["tristrips"][name] for name in FACE_LISTS if name in data["tristrips"])
+    corners = np.concatenate([np.r_[-1, own] for own in lists]).astype(np.int64)
+    steps = np.arange(len(corners) - 2)
+    starts = np.maximum.accumulate(np.where(corners[:-2] < 0, steps + 1, 0))
+    is_odd = (steps - starts) % 2  # Every other triangle is wound the other way.
+    faces = corners[np.stack([steps, steps + 1 + is_odd, steps + 2 - is_odd], axis=1)]
+    faces = proper_faces(faces[(faces >= 0).all(1)])
+    return faces.ravel(), np.full(len(faces), 3)
 
 
 def named_columns(rows: np.ndarray, options: Iterable[Iterable[str]]) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ lazy import trimesh
 lazy from scipy.io import loadmat
 
 from gauss_jax.errors import GaussJaxError, reading
-from gauss_jax.geometry.shape import Shape, checked_shape
+from gauss_jax.geometry.shape import Shape, checked_shape, finite_part
 from gauss_jax.io import ply, tables
 from gauss_jax.io.cloud import are_colours, colour_bytes
 from gauss_jax.io.columns import array_coordinates, open_points
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_FILE = 4_000_000_000  # Bytes. A shape is held in memory whole.
 MOST_FIELDS = 12  # Of a point in an array.
+PIXEL_STEP = 0.02  # Of a depth image's size, the most that a usual pixel lies from the next.
 UNREAD_SUFFIXES = (".pcd", ".e57", ".ptx", ".fbx", ".gltf")
 VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
 FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
@@ -124,16 +126,34 @@ def as_rows(array: np.ndarray, name: object) -> np.ndarray:
     raise GaussJaxError(f"{name}: has shape {array.shape}; save it with a row for each point")
 
 
+def _organised(image: np.ndarray) -> np.ndarray:
+    """A depth camera's (height, width, 3) array, row by row. A stack of shapes, whose neighbours
+    in the array are not neighbours in space, stays as it is."""
+    if image.shape[2] != 3 or min(image.shape[:2]) < 8:
+        return image
+    points = np.where(image.any(2, keepdims=True), image, np.nan)  # Some write 0 for no depth.
+    steps = [np.linalg.norm(np.diff(points, axis=axis), axis=2) for axis in (0, 1)]
+    if not all(np.isfinite(step).any() for step in steps):
+        return image
+    size = np.linalg.norm(np.nanmax(points, (0, 1)) - np.nanmin(points, (0, 1)))
+    return points.reshape(-1, 3) if max(map(np.nanmedian, steps)) < PIXEL_STEP * size else image
+
+
 class ShapeFile:
     """A file that has been read once, and its shape checked."""
 
-    def __init__(self, path: str | os.PathLike[str], columns: str | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], columns: str | None = None, allow_missing: bool = False
+    ) -> None:
+        """With `allow_missing`, points may be NaN, as those are that a depth camera missed."""
         self._path, self._file = path, read_arrays(Path(path), columns)
         vertices, faces = self._file[:2]
+        if vertices.ndim == 3 and faces is None:
+            vertices = _organised(vertices)
         if vertices.ndim == 2:  # Further columns are normals or colours.
             vertices = array_coordinates(as_rows(vertices, path), path)
         self._faces = None if faces is None else as_rows(faces, path)
-        self.shape = checked_shape(vertices, self._faces, path)
+        self.shape = checked_shape(vertices, self._faces, path, allow_missing)
 
     def polygons(self) -> Polygons:
         """Of a mesh."""
@@ -142,6 +162,12 @@ class ShapeFile:
             if self._file.polygons:
                 return self._file.polygons()
         return Polygons(self._faces.astype(np.int64).ravel(), np.full(*self._faces.shape))
+
+    def side_files(self) -> list[Path]:
+        """Those that its colours come from, whether they exist or not."""
+        with suppress(GaussJaxError), reading(self._path, "colours"):
+            return self._file.side_files()
+        return []
 
     def colours(self) -> np.ndarray | None:
         """RGB bytes for each vertex, if there are any."""
@@ -155,8 +181,15 @@ class ShapeFile:
         )
 
 
-def read_shape(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
-    return ShapeFile(path, columns).shape
+def read_shape(
+    path: str | os.PathLike[str], columns: str | None = None, allow_missing: bool = False
+) -> Shape:
+    return ShapeFile(path, columns, allow_missing).shape
+
+
+def read_finite(path: Path) -> Shape:
+    """Without any missing points, for uses in which the numbers of the others do not count."""
+    return finite_part(read_shape(path, allow_missing=True))[0]
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:

@@ -30,7 +30,7 @@ class Table(NamedTuple):
     preview: list[list[str]]  # The cells of the first rows.
 
     def cells(self, line: str) -> list[str]:
-        return _cells(line, self.separator)
+        return split_cells(line, self.separator)
 
     @property
     def width(self) -> int:
@@ -54,7 +54,7 @@ def read_lines(path: Path) -> Iterator[str]:
             yield line.removesuffix("\n")
 
 
-def _cells(line: str, separator: str | None) -> list[str]:
+def split_cells(line: str, separator: str | None) -> list[str]:
     line = REMARK.sub("", line)
     if separator is None:
         line, separator = " ".join(line.split()), " "
@@ -75,9 +75,11 @@ def open_table(path: Path, least_numbers: int) -> Table:
     plain = [(number, line) for number, line in lines if not COMMENT.match(line)]
     separator = max(
         (mark for mark in SEPARATORS if mark is None or any(mark in line for _, line in plain)),
-        key=lambda mark: sum(count_matches(NUMBER, _cells(line, mark)) for _, line in plain[-40:]),
+        key=lambda mark: sum(
+            count_matches(NUMBER, split_cells(line, mark)) for _, line in plain[-40:]
+        ),
     )
-    rows = [(number, _cells(line, separator)) for number, line in plain]
+    rows = [(number, split_cells(line, separator)) for number, line in plain]
     rows = list(
         itertools.dropwhile(lambda row: count_matches(NUMBER, row[1]) < least_numbers, rows)
     )

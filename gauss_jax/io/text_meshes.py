@@ -1,5 +1,6 @@
 """OBJ and OFF, with row i as vertex i of the file; mesh libraries split or drop vertices."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import triangulate
+from gauss_jax.io.materials import corner_colours, read_materials
 from gauss_jax.io.mesh_file import MeshFile, Polygons
 from gauss_jax.io.tables import read_lines
-from gauss_jax.io.textures import texture_colours
+from gauss_jax.io.textures import file_beside, vertex_means
 
 
 def _without_comments(text: str) -> str:
@@ -42,23 +44,35 @@ def read_obj(path: Path) -> MeshFile:
     vertices, plain = _coordinates(lines), _obj_corners(path, text, faces)
 
     def colours() -> np.ndarray | None:
-        found = texture_colours(path, vertices) if _statements(text, "mtllib") else None
-        return _colours(lines, 3) if found is None else found
+        """A texture, or else the vertices' own colours, or else those of the materials."""
+        own, materials = _colours(lines, 3), read_materials(_libraries(path, raw))
+        if not faces or (own is not None and not any(m.image for m in materials.values())):
+            return own
+        found = vertex_means(plain.corners, corner_colours(polygons(), materials), len(vertices))
+        return own if found is None else found
 
+    def side_files() -> list[Path]:
+        libraries = _libraries(path, raw)
+        return [*libraries, *(m.image for m in read_materials(libraries).values() if m.image)]
+
+    @functools.cache
     def polygons() -> Polygons:
         # Names such as Material_#25 are not comments.
         return _with_groups(_with_uvs(plain, path, text, faces), path, raw)
 
-    return MeshFile(vertices, _triangles(path, *plain[:2]), colours, polygons)
+    return MeshFile(vertices, _triangles(path, *plain[:2]), colours, polygons, side_files)
 
 
 def _with_groups(polygons: Polygons, path: Path, text: str) -> Polygons:
     lines = re.findall(r"^[ \t]*(?:(f)[ \t]|((?:[gos]|usemtl)[ \t].*))", text, re.MULTILINE)
     before = np.cumsum([bool(face) for face, _ in lines]).tolist()
     statements = tuple((n, line) for n, (_, line) in zip(before, lines, strict=True) if line)
+    return polygons._replace(statements=statements, libraries=_libraries(path, text))
+
+
+def _libraries(path: Path, text: str) -> tuple[Path, ...]:
     names = re.split(r"(?i)(?<=\.mtl)\s+|\n", "\n".join(_statements(text, "mtllib")))
-    libraries = tuple(path.parent / name.strip() for name in names if name.strip())
-    return polygons._replace(statements=statements, libraries=libraries)
+    return tuple(file_beside(path, name) for name in names if name.strip())
 
 
 def _with_uvs(polygons: Polygons, path: Path, text: str, faces: list[str]) -> Polygons:

@@ -79,11 +79,11 @@ def register(
     """
     network = _as_network(model)
     first = _as_shape(template, "the template", columns)
-    file = ShapeFile(scan, columns) if isinstance(scan, str | os.PathLike) else None
+    file = ShapeFile(scan, columns, True) if isinstance(scan, str | os.PathLike) else None
     named = first, (file.shape, str(scan)) if file else _as_shape(scan, "the scan", columns)
     pairs = checked_pairs(landmarks, named[0][0], named[1][0]) if landmarks else None
     if previous is not None:
-        previous = checked_points(getattr(previous, "vertices", previous), "previous")
+        previous = checked_points(getattr(previous, "vertices", previous), "previous", True)
         if previous.shape != named[0][0].vertices.shape:
             raise GaussJaxError(f"previous: has {len(previous)} vertices, unlike the template")
     fit = register_shapes(network, *named, pairs, previous)
@@ -95,6 +95,7 @@ def evaluate_network(network: Network, data: str, out: str | os.PathLike[str]) -
     run = Run(template_config(), {}, 0, "data of its own", type(network).__name__)
     with staged_folder(Path(out)) as scratch:
         report = evaluate(network, run, data, None, scratch)
+        report.data["data_path"] = str(Path(data).resolve())
         report.save(scratch / "evaluation")
     return report
 
@@ -120,8 +121,8 @@ def _as_network(model: Model) -> Network:
 
 def _as_shape(source: Any, name: str, columns: str | None) -> tuple[Shape, str]:
     if isinstance(source, str | os.PathLike):
-        return read_shape(source, columns), str(source)
+        return read_shape(source, columns, allow_missing=True), str(source)
     if hasattr(source, "vertices"):  # Such as a trimesh.Trimesh.
         source = source.vertices, getattr(source, "faces", None)
     vertices, faces = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
-    return checked_shape(vertices, faces, name), name
+    return checked_shape(vertices, faces, name, allow_missing=True), name

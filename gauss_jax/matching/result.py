@@ -1,7 +1,7 @@
 """The result of matching two shapes."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,18 @@ class Match:
         moved = interpolated(self.b_to_a_matrix, values) if smooth else values[self.b_to_a]
         return marked(moved, self.has_match_b)
 
+    def on_whole(self, a: Shape, b: Shape, rows_a: np.ndarray, rows_b: np.ndarray) -> Match:
+        """Of shapes whose other rows are missing points. Those map to -1."""
+        fields: dict[str, Any] = {"a": a, "b": b}
+        sides = ("a", "b", a, rows_a, rows_b), ("b", "a", b, rows_b, rows_a)
+        for own, other, shape, rows, theirs in sides:
+            found = {f"{own}_to_{other}": theirs[getattr(self, f"{own}_to_{other}")]}
+            found |= {k: getattr(self, k) for k in (f"has_match_{own}", f"{own}_on_{other}")}
+            fields |= {key: spread(part, rows, len(shape.vertices)) for key, part in found.items()}
+            confidence = spread(getattr(self, f"confidence_{own}"), rows, len(shape.vertices))
+            fields[f"confidence_{own}"] = np.nan_to_num(confidence)
+        return replace(self, **fields)
+
     def reversed(self) -> Match:
         """The same match, from B to A."""
         return self._reversed
@@ -113,3 +125,10 @@ def marked(values: np.ndarray, has_value: np.ndarray) -> np.ndarray:
     """The same array, with `NO_VALUE` in the other rows."""
     values[~has_value] = np.array(NO_VALUE.get(values.dtype.kind, 0)).astype(values.dtype)
     return values
+
+
+def spread(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` rows, with the values in these, and `NO_VALUE` in the others."""
+    whole = marked(np.empty((count, *values.shape[1:]), values.dtype), np.zeros(count, bool))
+    whole[rows] = values
+    return whole

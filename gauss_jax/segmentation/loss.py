@@ -13,7 +13,7 @@ from gauss_jax.layers.stpc import atom_correlation
 from gauss_jax.training.loss import Loss
 from gauss_jax.training.source import Batch
 
-IMPOSSIBLE, UNITS_WEIGHT = -1e9, 0.2
+IMPOSSIBLE, UNITS_WEIGHT = -1e9, 0.5
 
 
 class Prediction(NamedTuple):

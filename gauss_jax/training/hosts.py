@@ -1,6 +1,7 @@
 """Join the processes of a job on several hosts."""
 
 import os
+import re
 from typing import Any
 
 import jax
@@ -8,12 +9,41 @@ import jax
 from gauss_jax.errors import GaussJaxError, first_line
 
 LOOPBACK = "localhost", "127.0.0.1", "[::1]"
-VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"
 
 
-def join_cluster(kind: str) -> None:
+def join_cluster(kind: str, devices: tuple[int, ...] | None) -> None:
     """`kind` is one of JAX's detection methods. With "auto", JAX may ask cloud metadata hosts."""
-    _initialize(f"--multihost={kind}", cluster_detection_method=None if kind == "auto" else kind)
+    if devices is None and (place := _place_on_node()):
+        devices = _own_devices(*place)
+    _initialize(
+        f"--multihost={kind}",
+        cluster_detection_method=None if kind == "auto" else kind,
+        local_device_ids=devices,
+    )
+
+
+def _place_on_node() -> tuple[int, int] | None:
+    """This task's number among those that see the same GPUs, and how many they are."""
+    variables = os.environ
+    if count := variables.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return int(variables["OMPI_COMM_WORLD_LOCAL_RANK"]), int(count)
+    if "SLURM_GPUS_PER_TASK" in variables:
+        return 0, 1
+    if layout := variables.get("SLURM_STEP_TASKS_PER_NODE"):  # Such as 4(x2),3.
+        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
+        counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+        return int(variables["SLURM_LOCALID"]), counts[int(variables.get("SLURM_NODEID", 0))]
+    return None
+
+
+def _own_devices(number: int, tasks: int) -> tuple[int, ...] | None:
+    """An equal share of the visible GPUs. To JAX, an empty tuple is all of them."""
+    if os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    share = len(visible.split(",")) // tasks if visible else 1
+    # With fewer than one each, the launcher has already dealt them out.
+    return tuple(range(number * share, (number + 1) * share)) if tasks > 1 else ()
 
 
 def join_by_hand(
@@ -22,8 +52,8 @@ def join_by_hand(
     if processes is None or number is None:
         raise GaussJaxError("--coordinator needs --processes and --process-id")
     is_one_host = coordinator.rpartition(":")[0] in LOOPBACK
-    if is_one_host and processes > 1 and not any(map(os.environ.get, VISIBLE_DEVICES)):
-        devices = devices or (number,)  # Left alone, each would claim every GPU.
+    if is_one_host and devices is None:  # Left alone, each would claim every GPU.
+        devices = _own_devices(number, processes)
     _initialize(
         f"--coordinator={coordinator}",
         coordinator_address=coordinator,

@@ -46,7 +46,11 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         signals = stack.enter_context(_deferred_signals())
         stack.enter_context(exclusive(workdir))
         folder = stack.enter_context(
-            closing(RunFolder(workdir, config, task.data_name, task.defaults, task.split))
+            closing(
+                RunFolder(
+                    workdir, config, task.data_name, task.defaults, task.split, task.shares_outputs
+                )
+            )
         )
         state, progress = folder.take_latest(state) or (
             state,

@@ -110,7 +110,8 @@ class Launcher:
         self._rows = rows.reshape(self._numbers.shape)
 
         # Left alone, GPUs and TPUs round the operands of float32 products.
-        precision = "highest" if config.train.precision == "float32" else "default"
+        precisions = {"float32": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "default"}
+        precision = precisions[config.train.precision]
         step = jax.default_matmul_precision(precision)(device_step(task, optimizer, config.seed))
         if self._pmap:
             self.run: Any = jax.pmap(

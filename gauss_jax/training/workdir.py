@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
+from flax.traverse_util import unflatten_dict
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
@@ -57,6 +59,7 @@ class RunFolder:
         data_name: str,
         defaults: ConfigDict | None = None,
         split: Split | None = None,
+        shares_outputs: Callable[[Variables], bool] = lambda variables: True,
     ) -> None:
         self._config, self._data_name = config, data_name
         self._split, self._defaults = split, defaults or task_config(config.task)
@@ -72,6 +75,10 @@ class RunFolder:
         found["latest"] = self._latest
         if stored := next(filter(None, found.values()), None):
             self._check_resumable(path, stored.record)
+        if self._latest and not shares_outputs(unflatten_dict(self._latest.parts["weights"], "/")):
+            raise GaussJaxError(
+                f"{path}: holds a run with another template or classes; choose another --workdir"
+            )
 
         self._last_saved = {kind: c.step if c else -1 for kind, c in found.items()}
         multihost_utils.sync_global_devices("read checkpoints")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 lazy from matplotlib.colors import hsv_to_rgb
 
-from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.shape import Shape, finite_part
 
 UNMATCHED = 0.7
 View = tuple[Shape, np.ndarray]  # Upright, with an RGB colour for each vertex.
@@ -30,7 +30,8 @@ def position_colours(vertices: np.ndarray) -> np.ndarray:
 def match_views(match: Any) -> list[View]:
     """Both shapes of a `Match`, upright and coloured alike; grey where they have no match."""
     a, b = match.a.turned(match.upright_a), match.b.turned(match.upright_b)
-    colours = position_colours(a.vertices)
+    (part, rows), colours = finite_part(a), np.zeros(a.vertices.shape)
+    colours[rows] = position_colours(part.vertices)
     return [
         (a, np.where(match.has_match_a[:, None], colours, UNMATCHED)),
         (b, np.where(match.has_match_b[:, None], colours[match.b_to_a], UNMATCHED)),

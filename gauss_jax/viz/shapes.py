@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
 from gauss_jax.geometry.points import rms_radius, unit
-from gauss_jax.geometry.shape import Shape, proper_faces
+from gauss_jax.geometry.shape import Shape, finite_part, proper_faces
 from gauss_jax.geometry.surface import area_vectors, face_areas
 from gauss_jax.viz.colouring import View, framed, position_colours
 from gauss_jax.viz.plots import panels, plain
@@ -78,12 +78,12 @@ def match_picture(
 def fit_picture(fit: Any, name: str) -> Figure:
     """The scan of a `Fit`, and its mesh from both sides, coloured by distance."""
     figure, axes = panels(3, 4.2, 4.6)
-    mesh, scan = Shape(fit.vertices, fit.faces).turned(fit.upright), lightened(fit.scan)[0]
-    scan = scan.turned(fit.upright)
+    mesh, rows = finite_part(Shape(fit.vertices, fit.faces).turned(fit.upright))
+    scan = lightened(finite_part(fit.scan)[0])[0].turned(fit.upright)
     depths = framed(scan.vertices)[:, 2:] if scan.faces is None else 0 * scan.vertices[:, 2:] + 1
     draw_shape(axes[0], scan, (0.5 + 2 * depths).clip(0.1, 0.85) * np.ones(3), name, mesh.vertices)
-    scale = ScalarMappable(Normalize(0, FARTHEST * rms_radius(fit.vertices)), HEAT)
-    colours = np.where(fit.seen[:, None], scale.to_rgba(fit.distances)[:, :3], UNSEEN)
+    scale = ScalarMappable(Normalize(0, FARTHEST * rms_radius(mesh.vertices)), HEAT)
+    colours = np.where(fit.seen[:, None], scale.to_rgba(fit.distances)[:, :3], UNSEEN)[rows]
     draw_shape(axes[1], mesh, colours, "the fit")
     draw_shape(axes[2], mesh.turned(np.diag([-1, 1, -1])), colours, "from behind; blue is unseen")
     figure.colorbar(scale, ax=axes[2], shrink=0.6, label="distance to the scan, in its units")

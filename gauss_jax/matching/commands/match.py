@@ -15,22 +15,16 @@ from scipy import sparse
 
 from gauss_jax.batch.jobs import Item, Job, Outcome
 from gauss_jax.batch.runner import run_folder
-from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.io.changes import file_state
 from gauss_jax.io.labelled import write_column
 from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
 from gauss_jax.io.ply import colour_columns, write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.api import load_model
-from gauss_jax.matching.commands.annotations import (
-    Landmarks,
-    Values,
-    read_landmarks,
-    read_values,
-    write_landmarks,
-    write_values,
-)
+from gauss_jax.matching.commands.landmarks import Landmarks, read_landmarks, write_landmarks
 from gauss_jax.matching.commands.scans import find_scans, states
+from gauss_jax.matching.commands.values import Values, read_values, write_values
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.result import Match
 from gauss_jax.training.runs import ModelSource
@@ -80,7 +74,7 @@ def match_files(args: argparse.Namespace) -> None:
 
 @functools.lru_cache(1)
 def _prepared(request: Request) -> tuple[Network, NamedShape, Values | None, Landmarks | None]:
-    a = read_shape(request.a, request.columns)
+    a = read_shape(request.a, request.columns, allow_missing=True)
     values = read_values(request.transfer, len(a.vertices)) if request.transfer else None
     landmarks = read_landmarks(request.landmarks, a, "A") if request.landmarks else None
     return request.model.loaded(load_model), (a, str(request.a)), values, landmarks
@@ -94,6 +88,7 @@ def _job(request: Request, b: Path, out: Path, due: Collection[str], _: Path) ->
         "confidence": round(result.confidence, 3),
         "low_confidence": bool(result.low_confidence),
         "warnings": "; ".join(result.warnings),
+        "missing_points": _missing(result.b),
         "a_matched": _share(result.has_match_a),
         "b_matched": _share(result.has_match_b),
         "seconds": round(time.perf_counter() - start, 2),
@@ -108,7 +103,7 @@ def _match(request: Request, b: Path, out: Path) -> tuple[Match, list[Path]]:
         check_replaceable(out / name, inputs)
     model, a, values, landmarks = _prepared(request)
     (result,) = model.match_many(
-        a, [(read_shape(b, request.columns), str(b))], not request.no_refine
+        a, [(read_shape(b, request.columns, allow_missing=True), str(b))], not request.no_refine
     )
     with staged_folder(out, inputs) as scratch:
         if values:
@@ -126,9 +121,16 @@ def _match(request: Request, b: Path, out: Path) -> tuple[Match, list[Path]]:
         *(request.a.name, b.name, result.confidence),
         *(100 * result.has_match_a.mean(), 100 * result.has_match_b.mean()),
     )
+    for path, shape in ((request.a, result.a), (b, result.b)):
+        if count := _missing(shape):
+            log.info("%s: %d points are NaN, and have no match.", path.name, count)
     if result.low_confidence:
         log.warning("Low confidence; do not rely on this map. %s.", "; ".join(result.warnings))
     return result, written
+
+
+def _missing(shape: Shape) -> int:
+    return int(np.isnan(shape.vertices[:, 0]).sum())
 
 
 def _share(mask: np.ndarray) -> float:
@@ -149,11 +151,13 @@ def _write_match(result: Match, folder: Path, b_path: Path, args: Request) -> No
         "a": {
             "file": str(args.a),
             "points": len(result.a_to_b),
+            "missing_points": _missing(result.a),
             "matched": _share(result.has_match_a),
         },
         "b": {
             "file": str(b_path),
             "points": len(result.b_to_a),
+            "missing_points": _missing(result.b),
             "matched": _share(result.has_match_b),
         },
         "model": args.model.source,
@@ -183,7 +187,9 @@ def _write_landings(side: Match, stem: Path) -> None:
 def _write_pictures(result: Match, views: list[View], folder: Path, names: tuple[str, str]) -> None:
     for name, shape, (_, rgb) in zip("ab", (result.a, result.b), views, strict=True):
         write_ply(folder / f"{name}_colours.ply", shape, **colour_columns(255 * rgb))
-    match_picture(views, result.confidence_b, names).savefig(folder / "match.png")
+    parts = [finite_part(shape) for shape, _ in views]
+    views = [(part, rgb[rows]) for (part, rows), (_, rgb) in zip(parts, views, strict=True)]
+    match_picture(views, result.confidence_b[parts[1][1]], names).savefig(folder / "match.png")
     caption = (
         "Matching points have the same colour, and grey ones have no match. Drag to turn. "
         f"Confidence: {result.confidence:.2f}. "

@@ -15,13 +15,14 @@ import numpy as np
 from gauss_jax.batch.jobs import Item, Job, Outcome, failure
 from gauss_jax.batch.runner import run_folder
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io import tables
+from gauss_jax.geometry.shape import finite_part
+from gauss_jax.io.landmarks import SUFFIXES
 from gauss_jax.io.mesh_file import Polygons
 from gauss_jax.io.mesh_writing import MESH_SUFFIXES, is_mesh_kind, write_mesh
 from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
 from gauss_jax.io.shapes import ShapeFile, read_shape
 from gauss_jax.matching.api import coloured, load_model
-from gauss_jax.matching.commands.annotations import (
+from gauss_jax.matching.commands.landmarks import (
     Landmarks,
     paired,
     read_landmarks,
@@ -109,13 +110,13 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
 def _landmark_file(folder: Path | None, scan: FoundScan) -> Path | None:
     if folder is None or not (place := (folder / scan.name).parent.absolute()).is_dir():
         return None
-    found = (place / f"{scan.path.stem}{suffix}" for suffix in tables.SUFFIXES)
+    found = (place / f"{scan.path.stem}{suffix}" for suffix in SUFFIXES)
     return next((path for path in found if path.is_file() and not path.samefile(scan.path)), None)
 
 
 @functools.lru_cache(1)
 def _prepared(request: Request) -> tuple[Network, NamedShape, Polygons, Landmarks | None]:
-    path, mesh = request.template, ShapeFile(request.template)
+    path, mesh = request.template, ShapeFile(request.template, allow_missing=True)
     check_template(template := mesh.shape, str(path))
     file = request.landmarks
     landmarks = read_landmarks(file, template, "the template") if file else None
@@ -128,12 +129,13 @@ def _job(request: Request, frames: list[Frame], due: Collection[str], _: Path) -
         if frame.name in due:
             start = time.perf_counter()
             try:  # From the file, so that a resumed sequence is the same as an unbroken one.
-                previous = last and read_shape(last.out).vertices
-                fit, outputs = _register(request, frame, previous, False)
+                previous = last and read_shape(last.out, allow_missing=True).vertices
+                fit, outputs, inputs = _register(request, frame, previous, False)
             except Exception as error:
                 yield failure(frame.name, error)
                 continue
-            yield Outcome(frame.name, _row(fit, frame, time.perf_counter() - start), outputs)
+            row = _row(fit, frame, time.perf_counter() - start)
+            yield Outcome(frame.name, row, outputs, inputs=inputs)
         last = frame
 
 
@@ -147,14 +149,17 @@ def _row(fit: Fit, frame: Frame, seconds: float) -> dict[str, object]:
         "low_confidence": fit.low_confidence,
         "warnings": "; ".join(fit.warnings),
         "landmarks": frame.landmarks.name if frame.landmarks else "",
+        "landmarks_left_out": "; ".join(fit.landmarks_left_out),
+        "missing_points": len(fit.scan.vertices) - len(finite_part(fit.scan)[1]),
         "seconds": round(seconds, 2),
     }
 
 
 def _register(
     request: Request, frame: Frame, previous: np.ndarray | None, is_named: bool
-) -> tuple[Fit, list[Path]]:
-    """The fit on one scan, and the files that it wrote. `is_named` if the user named the mesh."""
+) -> tuple[Fit, list[Path], list[Path]]:
+    """The fit on one scan, the files that it wrote, and those that hold the scan's colours.
+    `is_named` if the user named the mesh."""
     out, beside = frame.out, [frame.out.with_suffix(suffix) for suffix in BESIDE]
     inputs = [p for p in (request.template, request.landmarks, frame.scan, frame.landmarks) if p]
     named = {out.name: is_mesh_kind} if is_named else {}
@@ -162,7 +167,7 @@ def _register(
     for path in itertools.compress(beside, (True, request.landmarks, not request.no_pictures)):
         check_replaceable(path, inputs)
     network, template, polygons, landmarks = _prepared(request)
-    file = ShapeFile(frame.scan, request.columns)
+    file = ShapeFile(frame.scan, request.columns, allow_missing=True)
     scan, pairs = file.shape, None
     if landmarks and frame.landmarks:
         pairs = paired(
@@ -194,4 +199,4 @@ def _register(
     )
     if fit.low_confidence:
         log.warning("Low confidence; do not rely on this fit. %s.", "; ".join(fit.warnings))
-    return fit, written
+    return fit, written, file.side_files()

@@ -14,7 +14,7 @@ from gauss_jax.geometry.points import rms_radius, search_tree
 from gauss_jax.geometry.shape import Shape, checked_shape
 from gauss_jax.geometry.surface import directed_edges
 from gauss_jax.io.changes import content_digest
-from gauss_jax.io.shapes import read_arrays, read_shape, shape_files
+from gauss_jax.io.shapes import read_arrays, read_finite, read_shape, shape_files
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.split import Entry
 
@@ -133,7 +133,8 @@ def _agree(first: Shape, other: Shape) -> bool:
 
 
 def _read_member(file: Path, tables: dict[str, Path]) -> Member:
-    shape, source = read_shape(file), tables.get(file.stem, file)
+    is_indexed = bool(tables) or file.suffix.lower() == ".npz"
+    shape, source = (read_shape if is_indexed else read_finite)(file), tables.get(file.stem, file)
     ground_truth = np.arange(len(shape.vertices))
     with reading(source, "a table of corresponding vertices"):
         if source != file:

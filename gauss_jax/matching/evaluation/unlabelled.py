@@ -12,7 +12,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.coarsening import coarsened, connected
 from gauss_jax.geometry.points import rms_radius
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.matching.pipeline.maps import match_encodings
@@ -44,7 +44,7 @@ def _template(run: Run, files: list[Path]) -> tuple[Path, Shape]:
     own = [file for folder in folders if folder.exists() for file in loose_files(folder)]
     wanted = run.split.training[0][1] if run.split else None
     for path in [*(p for p in (*files, *own) if wanted and files_digest([p]) == wanted), *files]:
-        if is_mesh(shape := read_shape(path)):
+        if is_mesh(shape := read_finite(path)):
             return path, shape
     raise GaussJaxError(
         f"{files[0].parent}: has neither ground truth nor a mesh to use as template"
@@ -56,7 +56,7 @@ def _judged(
 ) -> dict[str, Any]:
     """`cells` has the metric's vertex for each of the template's."""
     try:
-        pair = network.encode_pair(template, (read_shape(path), str(path)))
+        pair = network.encode_pair(template, (read_finite(path), str(path)))
         match = match_encodings(*pair, refine=True)
         fit = register_encodings(*pair, match=match)
     except GaussJaxError as error:
@@ -98,7 +98,7 @@ def evaluate_unlabelled(network: Network, run: Run, data: Path, limit: int | Non
     listed = [row["shape"] for row in rows if row["check"]]
     drawn: dict[str, View] = {}
     for row in sorted(judged, key=lambda row: (not row["check"], -row["stretch"]))[:DRAWN]:
-        scan = read_shape(others[row["shape"]]), row["shape"]
+        scan = read_finite(others[row["shape"]]), row["shape"]
         views = match_views(next(network.match_many(named, [scan], True)))
         drawn |= dict(zip((f"{path.name}, the template", row["shape"]), views, strict=True))
     text = (

@@ -1,12 +1,13 @@
 """What the pipeline and the evaluation need of a trained network, of either architecture."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.result import Match
@@ -27,8 +28,21 @@ class Network(ABC):
     def match_many(
         self, reference: NamedShape, others: Iterable[NamedShape], refine: bool
     ) -> Iterator[Match]:
-        for first, second, name in self.encode_pairs(reference, others):
-            yield match_encodings(first, second, refine, (reference[1], name))
+        """The shapes may have missing points."""
+        (a, rows_a), pending = finite_part(reference[0]), deque[tuple[Shape, np.ndarray]]()
+
+        def finite_others() -> Iterator[NamedShape]:
+            for whole, name in others:
+                part, rows = finite_part(whole)
+                pending.append((whole, rows))
+                yield part, name
+
+        for first, second, name in self.encode_pairs((a, reference[1]), finite_others()):
+            found, (b, rows_b) = (
+                match_encodings(first, second, refine, (reference[1], name)),
+                pending.popleft(),
+            )
+            yield found.on_whole(reference[0], b, rows_a, rows_b)
 
     def encode_pair(self, a: NamedShape, b: NamedShape) -> tuple[Encoding, Encoding]:
         ((first, second, _),) = self.encode_pairs(a, [b])

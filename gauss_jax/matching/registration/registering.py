@@ -1,12 +1,15 @@
 """From two encodings to a fit, with a measure of how well it lies on the scan."""
 
+import logging
+from dataclasses import replace
+
 import numpy as np
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.closest import closest_on_mesh
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot
-from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.geometry.surface import neighbour_means, vertex_normals
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
@@ -15,11 +18,14 @@ from gauss_jax.matching.pipeline.overlap import shared_samples
 from gauss_jax.matching.pipeline.samples import LEAST_POINTS, Samples, is_mesh
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.icp import closest_alike
-from gauss_jax.matching.registration.landmarks import Pairs
+from gauss_jax.matching.registration.landmarks import Pairs, contradicting
+from gauss_jax.matching.registration.pieces import with_pieces_carried
 from gauss_jax.matching.registration.prior import MatchPrior
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.registration.target import Target, draw_target
-from gauss_jax.matching.result import LOW_CONFIDENCE, Match
+from gauss_jax.matching.result import LOW_CONFIDENCE, Match, spread
+
+log = logging.getLogger(__name__)
 
 MOST_VERTICES = 2_000_000
 NEAR = 0.012  # At standard size, a vertex is seen within this distance of the scan's surface.
@@ -29,7 +35,7 @@ EXPLAINED = 0.5, 0.9  # Confidence runs from 0 to 1 over these shares of the sca
 
 
 def check_template(template: Shape, name: str) -> None:
-    if not is_mesh(template):
+    if not is_mesh(finite_part(template)[0]):
         raise GaussJaxError(f"{name}: has no surface; a template must be a mesh, not a cloud")
     if len(template.vertices) > MOST_VERTICES:
         raise GaussJaxError(f"{name}: has over {MOST_VERTICES:,} vertices; simplify it first")
@@ -44,8 +50,18 @@ def register_shapes(
 ) -> Fit:
     """`previous` are the fitted vertices of the frame before."""
     check_template(*template)
-    a, b = network.encode_pair(template, scan)
-    return register_encodings(a, b, (template[1], scan[1]), pairs, previous)
+    (mesh, rows), names = finite_part(template[0]), (template[1], scan[1])
+    a, b = network.encode_pair((mesh, names[0]), (finite_part(scan[0])[0], names[1]))
+    if pairs is not None:
+        pairs = pairs.only(np.isin(pairs.vertices, rows))
+        pairs = pairs._replace(vertices=np.searchsorted(rows, pairs.vertices))
+    found = register_encodings(a, b, names, pairs, None if previous is None else previous[rows])
+    if left_out := ", ".join(found.landmarks_left_out):
+        log.warning("%s: far from where the match puts them, and left out: %s.", names[1], left_out)
+    fields = "vertices", "seen", "distances", "vertex_confidence"
+    whole = {key: spread(getattr(found, key), rows, len(template[0].vertices)) for key in fields}
+    whole["vertex_confidence"] = np.nan_to_num(whole["vertex_confidence"])
+    return replace(found, faces=template[0].faces, scan=scan[0], **whole)
 
 
 def register_encodings(
@@ -70,13 +86,19 @@ def register_encodings(
     is_sure = prior.confidence >= prior.confidence.max() / 2
     size = np.median(mesh.length_ratios(prior.targets, is_sure)) or a.samples.scale
     mesh = mesh.scaled(size, mesh.vertices.mean(0))
+    left_out: tuple[str, ...] = ()
     if pairs is not None and len(pairs.vertices):
-        pins = samples.standard(pairs.positions)
-        prior = prior.with_landmarks(mesh, numbers[pairs.vertices], pins)
+        pinned, pins = numbers[pairs.vertices], samples.standard(pairs.positions)
+        gaps = np.linalg.norm(pins - targets[pinned], axis=1)
+        is_odd = contradicting(gaps, match.confidence_a[pairs.vertices])
+        prior = prior.with_landmarks(mesh, pinned[~is_odd], pins[~is_odd])
+        left_out = tuple(pairs.names[is_odd])
     wanted = shared_samples(b, a) > 0.5
     wanted |= wanted.sum() < LEAST_POINTS
     positions, target = fit(mesh, prior, draw_target(samples, wanted), a.stages, start)
-    return _result(a, b.samples, match, mesh, prior, positions, target, names[1])
+    positions = with_pieces_carried(mesh, positions)
+    found = _result(a, b.samples, match, mesh, prior, positions, target, names[1])
+    return replace(found, landmarks_left_out=left_out)
 
 
 def _result(

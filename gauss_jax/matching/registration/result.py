@@ -8,7 +8,7 @@ import numpy as np
 
 from gauss_jax.geometry.closest import Landing, land
 from gauss_jax.geometry.points import search_tree
-from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.matching.result import LOW_CONFIDENCE, checked_values, interpolated, marked
 
 
@@ -26,6 +26,7 @@ class Fit:
     confidence: float
     warnings: tuple[str, ...]  # Why the confidence is low, if it is.
     colours: np.ndarray | None = None  # RGB bytes, if the scan's file has any; grey where unseen.
+    landmarks_left_out: tuple[str, ...] = ()  # They lay far from a confident match.
 
     @property
     def low_confidence(self) -> bool:
@@ -39,7 +40,8 @@ class Fit:
 
     @functools.cached_property
     def _nearest(self) -> np.ndarray:
-        return search_tree(self.scan.vertices).query(self.vertices, eps=0.1)[1]
+        scan, rows = finite_part(self.scan)
+        return rows[search_tree(scan.vertices).query(np.nan_to_num(self.vertices), eps=0.1)[1]]
 
     @functools.cached_property
     def _landing(self) -> Landing:

@@ -1,7 +1,6 @@
 """`gauss-jax score` against surveyed checkpoints: the vertical accuracy of a terrain."""
 
 import argparse
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,6 @@ from gauss_jax.segmentation.evaluation.ground import height_figures
 from gauss_jax.segmentation.tiling.dtm import Dtm
 from gauss_jax.viz.clouds import height_error_picture
 from gauss_jax.viz.report import Report, table
-
-log = logging.getLogger(__name__)
 
 REACH = 30.0  # Metres around a checkpoint, whose ground makes the terrain there.
 COVERED = 3.0  # A checkpoint with no point this near lies outside the survey.
@@ -44,11 +41,11 @@ def score_checkpoints(clouds: list[Path], args: argparse.Namespace) -> Report:
         labels = [c for c in range(points.table.width) if c not in points.xyz][:1]
         rows = [points.table.cells(line) for _, line in tables.numbered_rows(points.table)]
     names = ["".join(row[c] for c in labels) or str(k) for k, row in enumerate(rows, 1)]
-    stated = points.units
-    is_own = stated is not ASSUMED_METRES and not np.allclose(
-        stated.metres, cloud_units.metres, 0.6
-    )
-    xyz = given * (stated if is_own else cloud_units).metres
+    if points.units is not ASSUMED_METRES and not np.isclose(
+        points.units.metres[2], cloud_units.metres[2], 1e-4
+    ):
+        raise GaussJaxError(f"{args.reference}: is in {points.units.origin}, unlike {args.result}")
+    xyz = given * cloud_units.metres
     errors = _errors(xyz, clouds, args.units)
     if not (is_covered := np.isfinite(errors)).any():
         raise GaussJaxError(

@@ -35,7 +35,7 @@ class Raster(NamedTuple):
 
 
 class Terrain:
-    """Of a labelled cloud, which may be several tiles and their context. `codes` make the ground."""
+    """Of a labelled cloud: one tile or several, and their context. `codes` make the ground."""
 
     def __init__(
         self,

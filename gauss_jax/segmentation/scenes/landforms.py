@@ -85,7 +85,7 @@ def generate_land(side: float, is_rocky: bool, rng: np.random.Generator) -> Land
         _add_crags(land, rng)
     for _ in range(rng.integers(1, 7) * (not has_crags and rng.random() < EARTHWORKS)):
         _add_earthwork(land, rng)
-    if rng.random() < WATER * (1 + has_crags):
+    if rng.random() < WATER * (1 + 1.2 * has_crags):
         _add_water(land, rng)
     return land
 
@@ -129,6 +129,8 @@ def _add_crags(land: Land, rng: np.random.Generator) -> None:
     tilts = rng.normal(0, 0.5, 2) + rng.normal(0, rng.uniform(0.1, 0.6), land.xy.shape)
     slabs = crags[seeds] + ((land.xy - land.xy[seeds]) * tilts[seeds]).sum(-1)
     land.z += crags + rng.random() * np.clip(outline + 0.7, 0, 1) * (slabs - crags)
+    if rng.random() < 0.4:  # The sea has cut their feet back to sheer walls.
+        land.z += (outline > 0) * log_uniform(rng, 2, 20)
     _add_rock(land, np.clip(outline + 1, 0, 1) * rng.uniform(0.2, 1), rng)
     land.is_bare |= outline > rng.uniform(-2.5, 0)
 
@@ -180,7 +182,7 @@ def _add_earthwork(land: Land, rng: np.random.Generator) -> None:
 def _add_water(land: Land, rng: np.random.Generator) -> None:
     """The sea at the foot of the land, or lakes that each have a level of their own."""
     if rng.random() < 0.5 and np.ptp(land.z) > 4:
-        level = np.quantile(land.z, rng.uniform(0.1, 0.5))
+        level = np.quantile(land.z, rng.uniform(0.1, 0.6))
         land.is_water, land.z = land.z < level, np.maximum(land.z, level)
         return
     field = land.field(rng, rng.uniform(6, 30), log_uniform(rng, 50, 300), 2.5)

@@ -43,13 +43,13 @@ from gauss_jax.segmentation.scenes.tiles import (
 )
 from gauss_jax.segmentation.scenes.wires import add_power_line
 
-RECIPE = "remixed scenes 4"  # Keys their cache: count it up with any change in this package.
+RECIPE = "remixed scenes 5"  # Keys their cache: count it up with any change in this package.
 MOST_TILES = 64
 SCENE_POINTS, SIDES = 110_000, (70, 400)
-DENSITIES, DENSITY_SHARES = ((0.17, 1.5), (1.5, 6), (6, 35)), (0.22, 0.33, 0.45)  # In points/m².
+DENSITIES, DENSITY_SHARES = ((0.17, 1.5), (1.5, 6), (6, 35)), (0.28, 0.3, 0.42)  # In points/m².
 LEAST_FOR_DETAIL = 1.5  # Points/m² for wires and small objects.
 # Some scenes hold the widest roofs and plateaus. Others are so small that their edges cut it all.
-WIDE, WIDE_SIDES, WIDE_POINTS, SMALL, SMALL_SIDES = 0.1, (250, 400), 350_000, 0.15, (35, 70)
+WIDE, WIDE_SIDES, WIDE_POINTS, SMALL, SMALL_SIDES = 0.1, (250, 400), 350_000, 0.18, (35, 70)
 SIDE_IN_FEET = 120  # So that it stays one region.
 OBJECTS = {BUILDING: 10, OTHER: 20, LOW: 8, MEDIUM: 14, HIGH: 12}  # At most, in a dense scene.
 LEAST_SEEDS = 300

@@ -3,7 +3,15 @@
 import numpy as np
 from scipy import ndimage
 
-from gauss_jax.io.asprs import GROUND, HIGH_NOISE, LOW, LOW_NOISE, WATER, vegetation_class
+from gauss_jax.io.asprs import (
+    GROUND,
+    HIGH_NOISE,
+    LOW,
+    LOW_NOISE,
+    WATER,
+    is_vegetation,
+    vegetation_class,
+)
 from gauss_jax.segmentation.scenes.landforms import Land
 from gauss_jax.segmentation.scenes.rows import (
     heading,
@@ -17,16 +25,19 @@ from gauss_jax.segmentation.scenes.rows import (
 
 # The chance of each.
 CLOSED_CANOPY, BRUSH, ONE_RETURN, PHOTOGRAMMETRY = 0.35, 0.35, 0.16, 0.07
-THICK, GAPS, NOISY = 0.18, 0.3, 0.35
+THICK, SHIFTED, GAPS, NOISY = 0.18, 0.25, 0.3, 0.4
+# The side of a square without ground, and the height below which its lowest plant passes for it.
+ENVELOPES = ((2, 0.25), (3.2, 0.5), (6.4, 0.9), (12.8, 2))
 GRASS = 0.12  # Lower plants cannot be told from the ground.
 CANOPY_HEIGHT = 5
 SPARSE = 2.5  # Points/m².
 
 
 def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Generator) -> np.ndarray:
-    if rng.random() < BRUSH:
+    has_brush = rng.random() < BRUSH * (0.5 if density < SPARSE else 1)
+    if has_brush:
         rows = _in_brush(rows, land, rng)
-    if rng.random() < CLOSED_CANOPY:
+    if rng.random() < CLOSED_CANOPY / (1 + has_brush):
         rows = _closed_canopy(rows, land, density, rng)
     kind = rng.random()
     if kind < PHOTOGRAMMETRY:
@@ -46,7 +57,25 @@ def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Gener
             * rng.uniform(0, 0.12)
             * (rows["label"] == GROUND)
         )
-    return _with_gaps(rows, land, rng) if rng.random() < GAPS else rows
+    if rng.random() < SHIFTED:  # A strip that is shifted sideways doubles every steep face.
+        is_shifted = rng.random(len(rows)) < rng.uniform(0.2, 0.5)
+        rows["xy"][is_shifted] += heading(rng)[0] * log_uniform(rng, 0.05, 0.4)
+    return _with_lowest_as_ground(
+        _with_gaps(rows, land, rng) if rng.random() < GAPS else rows, land
+    )
+
+
+def _with_lowest_as_ground(rows: np.ndarray, land: Land) -> np.ndarray:
+    """Where no pulse reached the ground, a vendor's filter takes the lowest plant for it. That
+    gives a better terrain than a wide gap would."""
+    order = np.argsort(rows["height"], kind="stable")
+    for pixel, highest in ENVELOPES:
+        pixels, is_known = _pixels(rows, land, pixel)
+        is_known[tuple(axis[is_terrain(rows)] for axis in pixels)] = 1
+        is_low = is_vegetation(rows["label"]) & (rows["height"] < highest) & (is_known[pixels] == 0)
+        keys = np.ravel_multi_index(pixels, is_known.shape)[low := order[is_low[order]]]
+        rows["label"][low[np.unique(keys, return_index=True)[1]]] = GROUND
+    return rows
 
 
 def _pixels(
@@ -143,20 +172,23 @@ def with_noise(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.nda
     if rng.random() > NOISY or not len(rows):
         return rows
     parts, clear = [rows], max(35, np.quantile(rows["height"], 0.999) + 15)
-    kinds = (LOW_NOISE, -1, 1.5, 60, 600), (HIGH_NOISE, 1, clear, 500, 6000)
+    kinds = (LOW_NOISE, -1, 1.5, 40, 1200), (HIGH_NOISE, 1, clear, 500, 6000)
     for label, sign, nearest, farthest, largest in kinds:
         singles = round(len(rows) * log_uniform(rng, 5e-5, 5e-3)) * (rng.random() < 0.7)
         clumps = rng.integers(1, 6) * (rng.random() < 0.65)
         largest = max(4, min(largest, len(rows) // 20))
-        sizes = np.array([1] * singles + [log_uniform(rng, 3, largest) for _ in range(clumps)], int)
+        sizes = np.array([1] * singles + [log_uniform(rng, 4, largest) for _ in range(clumps)], int)
         seeds = np.repeat(rng.integers(len(rows), size=len(sizes)), sizes)
         distances = np.exp(rng.uniform(np.log(nearest), np.log(farthest), len(sizes)))
         distances *= np.where(rng.random(len(sizes)) < 0.01, 100, 1)  # Such as −9999 for no data.
         radii = np.sqrt(sizes - 1) * np.exp(rng.uniform(np.log(0.08), np.log(0.8), len(sizes)))
         radii = radii.clip(max=land.side / (12 if sign < 0 else 4))
-        depths = np.minimum(radii, 8) * rng.uniform(0.02, 0.6, len(sizes))
+        depths = np.minimum(radii, 8) * 0.6 * rng.random(len(sizes)) ** 2
         offsets = np.repeat(np.stack([radii, radii, depths], 1), sizes, axis=0)
-        offsets *= rng.normal(0, 1, offsets.shape)
+        is_sheet = rng.random() < 0.5  # With a sharp rim, as the echo of a pond or a window has.
+        offsets *= (
+            rng.uniform(-1.5, 1.5, offsets.shape) if is_sheet else rng.normal(size=offsets.shape)
+        )
         xy = rows["xy"][seeds] + offsets[:, :2] + rng.normal(0, 0.2, (len(seeds), 2))
         xy = xy.clip(-land.side / 2, land.side / 2)
         z = sign * land.height(rows["xy"][seeds]) + np.repeat(distances, sizes) + offsets[:, 2]

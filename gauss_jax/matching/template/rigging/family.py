@@ -17,7 +17,7 @@ lazy from matplotlib.figure import Figure
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.io.shapes import read_shape
+from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import Supervision, loose_files
 from gauss_jax.matching.embedding import build_template
 from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
@@ -59,10 +59,10 @@ class PosedFamily(Family):
         count = len(files := loose_files(Path(config.data.path)))
         chosen = [files[k] for k in np.unique(np.linspace(0, count - 1, MOST_SHAPES).astype(int))]
         file = _template_file(config, files, chosen)
-        check_template(given := read_shape(file), str(file))
+        check_template(given := read_finite(file), str(file))
         self._others = [path for path in chosen if not path.samefile(file)]
         for path in self._others:  # To refuse a bad file now, and not minutes into the run.
-            draw_samples(read_shape(path), config.data.points, path)
+            draw_samples(read_finite(path), config.data.points, path)
         mesh, self._detailed = remeshed(given), remeshed(given, NODES).shape
         self._mesh = mesh = mesh._replace(
             faces=mesh.faces[spatial_order(mesh.vertices[mesh.faces].mean(1))]
@@ -112,7 +112,7 @@ class PosedFamily(Family):
         fitter = Fitter(network, self._mesh, self._detailed)
 
         def attempt(path: Path) -> Attempt:
-            if path not in self._evened and is_mesh(other := read_shape(path)):
+            if path not in self._evened and is_mesh(other := read_finite(path)):
                 self._evened[path] = remeshed(other, NODES).shape
             return fitter(self._evened.get(path) or other, str(path))
 
@@ -154,7 +154,7 @@ def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) ->
         return next((path for path in files if name in (path.name, path.stem)), Path(name))
     meshes: dict[Path, Shape] = {}
     for path in chosen:
-        if is_mesh(shape := read_shape(path)):
+        if is_mesh(shape := read_finite(path)):
             meshes[path] = remeshed(shape).shape if len(shape.vertices) > 50_000 else shape
     if not meshes:
         raise GaussJaxError(
