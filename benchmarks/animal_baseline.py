@@ -30,14 +30,14 @@ def main() -> None:
     members, errors = read_collection(sys.argv[1]), []
     for first, second in cyclic_pairs(len(members)):
         a, b, rng = members[first], members[second], np.random.default_rng(first)
-        ground_truth, scored, metric = (
+        marks, scored, metric = (
             spread_marks(a),
             rng.choice(len(a.ground_truth), SCORED, False),
             GeodesicError(b.shape),
         )
         for landmarks in (
             None,
-            np.column_stack([b.ground_truth[ground_truth], a.ground_truth[ground_truth]]),
+            np.column_stack([b.ground_truth[marks], a.ground_truth[marks]]),
         ):
             a_to_b = functional_map(b.shape, a.shape, landmarks)
             error = metric.errors(a_to_b[a.ground_truth[scored]], b.ground_truth[scored]).mean()

@@ -65,14 +65,14 @@ def ours(path: str, points: int, vertices: int) -> list[float]:
 def amberg(path: str) -> list[float]:
     """With its default steps, from the similarity that best fits the landmarks."""
     template, *bodies = _bodies(path)
-    ground_truth, rows = farthest_points(template.vertices, LANDMARKS), []
+    landmarks, rows = farthest_points(template.vertices, LANDMARKS), []
     for body in bodies:
-        motion = fit_similarity(template.vertices[ground_truth], body.vertices[ground_truth])
+        motion = fit_similarity(template.vertices[landmarks], body.vertices[landmarks])
         source = trimesh.Trimesh(motion(template.vertices), template.faces, process=False)
         target = trimesh.PointCloud(_cloud(body, 100_000))
         start = time.perf_counter()
         fitted = trimesh.registration.nricp_amberg(
-            source, target, ground_truth, body.vertices[ground_truth], use_faces=False
+            source, target, landmarks, body.vertices[landmarks], use_faces=False
         )
         rows.append([time.perf_counter() - start, *_errors(fitted, template, body)])
     return np.mean(rows, axis=0).tolist()

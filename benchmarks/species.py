@@ -65,12 +65,12 @@ def balls_and_rays(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     muscles = np.random.default_rng(0).random((len(bones), 3, 2))
     builds = np.exp(rng.normal(0, (0.15, 0.1, 0.06, 0.06, 0.06), (len(bones), 5)))
     builds *= np.exp(rng.normal() * np.array([-0.06, 0.12, 0, 0, 0]))
-    bulges, modes, balls, rays = rng.uniform(0.9, 1.3, (len(bones), 3)), [], [], []
+    bulges, placed, balls, rays = rng.uniform(0.9, 1.3, (len(bones), 3)), [], [], []
     for number, bone in enumerate(bones):
         mirror, (length, girth, *profile) = np.array([bone.side, 1, 1]), builds[bone.twin]
         turn, start = Rotation.identity(), np.zeros(3)
         if number:
-            turn, centres, radii = modes[bone.parent]
+            turn, centres, radii = placed[bone.parent]
             row = round(bone.start[0] * (BALLS - 1))
             start = centres[row] + turn.apply(mirror * (bone.start[1] * radii[row], 0, 0))
         turn = turn * Rotation.from_rotvec(rng.normal(0, bone.agility, 3) * (1.5, 0.7, 0.5))
@@ -79,7 +79,7 @@ def balls_and_rays(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         frame = turn.apply(mirror * np.stack([np.cross(across, heading), across, heading]))
         centres = start + np.outer(along * bone.length * length, frame[2])
         radii = girth * np.interp(along, (0, 0.5, 1), np.multiply(bone.radii, profile))
-        modes.append((turn, centres, radii))
+        placed.append((turn, centres, radii))
         balls.append(np.column_stack([centres, radii]))
         for (share, angle), bulge in zip(muscles[bone.twin], bulges[bone.twin], strict=True):
             row, angle = int(share * BALLS), 2 * np.pi * angle

@@ -2,7 +2,7 @@
 
     python train.py --config=configs/aerial.py --config.data.path=FOLDER
 
-Add --config.train.init_from=aerial to fine-tune the shipped weights, which aerial.shipped.py made.
+To correct the shipped weights in a few minutes, use aerial.finetune.py instead.
 """
 
 from ml_collections import ConfigDict
@@ -11,4 +11,7 @@ from gauss_jax.segmentation.config import aerial_config
 
 
 def get_config() -> ConfigDict:
-    return aerial_config()
+    config = aerial_config()
+    config.data.teacher = config.train.get_ref("init_from")
+    config.data.feet = 0.07
+    return config

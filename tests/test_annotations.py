@@ -165,6 +165,7 @@ def test_landmarks_pair_by_their_numbers_under_any_heading(file):
         "name,index\nleft wrist,NA\nrib 2,1\n",
         "left wrist,\nrib 2,1\n",
         "NA left wrist\n1 rib 2\n",
+        "name\tindex\nleft wrist\tNA\nrib 2\t1\n",
         "left wrist 0 0 0\nrib 2 3 4 5\n",
         "name;x;y;z\nleft wrist;NA;NA;NA\nrib 2;3,0;4,0;5,0\n",
         "point,x,y,z,confidence,name\n-1,nan,nan,nan,0.0,left wrist\n1,3,4,5,0.9,rib 2\n",

@@ -30,6 +30,10 @@ def test_a_config_has_the_settings_of_each_shipped_model(name):
     run = open_run(name)
     config = gauss_jax.load_config("fast" if name == "paper" else f"{name}.shipped")
     assert conflicts(run.config, config, gauss_jax.load(name).config) == []
+    assert vars(gauss_jax.load(name).stages) == {
+        key: type(own)(**config.stages[key])
+        for key, own in vars(gauss_jax.load(name).stages).items()
+    }
     assert run.step == config.train.steps
 
 

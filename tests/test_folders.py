@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,7 +21,7 @@ from distributed import Client
 import gauss_jax
 from gauss_jax.segmentation.folders import plan
 from gauss_jax.segmentation.folders.plan import Tile, neighbours
-from tests.helpers import command, finish, free_address, refusal
+from tests.helpers import ROOT, command, finish, free_address, refusal
 
 CORNER = np.array([770_600.0, 6_277_500, 100])
 SIDE = 40
@@ -162,6 +164,7 @@ def test_a_corrupt_scale_costs_only_its_tile(tmp_path, stored_runs):
         "done",
         "failed",
         "done",
+        "left out",
     ]
 
 
@@ -368,3 +371,17 @@ def test_a_terrain_has_a_bias_and_an_rmse_against_a_cloud_or_checkpoints(tmp_pat
         [0.3, -0.1, None], abs=2e-3
     )
     assert found["headline"]["RMSE"] == pytest.approx(0.05**0.5, abs=2e-3)
+
+
+@pytest.mark.skipif(not shutil.which("pdal"), reason="PDAL is not on the PATH")
+def test_the_documented_pdal_line_converts_and_withholds(tmp_path):
+    xyz, labels = landscape(1)
+    labels[:20] = np.resize([7, 18], 20)
+    write(tmp_path / "in.laz", xyz, labels, point_format=1)
+    line = re.search(r"pdal translate[^`]*", (ROOT / "docs/surveys.md").read_text())[0]
+    subprocess.run(line, shell=True, cwd=tmp_path, check=True)
+    found = laspy.read(tmp_path / "out.laz")
+    assert (str(found.header.version), found.header.parse_crs().to_epsg()) == ("1.4", 2154)
+    np.testing.assert_array_equal(found.classification, labels)
+    np.testing.assert_array_equal(found.withheld, np.isin(labels, (7, 18)))
+    np.testing.assert_allclose(found.xyz, xyz, atol=1e-3, rtol=0)

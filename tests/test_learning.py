@@ -10,6 +10,7 @@ import gauss_jax
 from gauss_jax import tasks
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.ply import write_ply
+from gauss_jax.matching.data.collection import generated_members
 from gauss_jax.segmentation.data.scenes import generate_scene
 from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.optimizer import build_optimizer
@@ -144,3 +145,19 @@ def test_quick_muon_keeps_directions_and_evens_out_their_sizes():
     sizes = left.T @ update @ right / (-config.optimizer.learning_rate * 0.2 * 96**0.5)
     np.testing.assert_allclose(sizes, np.eye(32), atol=0.31)
     np.testing.assert_allclose(sizes, np.diag(np.diag(sizes)), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_run_refuses_to_resume_with_another_template(tmp_path):
+    for member in generated_members("test", 4):
+        write_ply(tmp_path / f"body{member.name}.ply", member.shape)
+
+    def train(*overrides):
+        gauss_jax.train(
+            tiny_config("template", f"data.path={tmp_path}", *overrides), tmp_path / "run"
+        )
+
+    train("data.template=body1")
+    train(f"data.template={tmp_path / 'body1.ply'}", "train.steps=3")
+    with pytest.raises(gauss_jax.GaussJaxError, match="another template"):
+        train("data.template=body2", "train.steps=4")

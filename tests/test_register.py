@@ -162,12 +162,12 @@ def test_refusals_leave_nothing_behind(tmp_path, capsys):
     assert {*tmp_path.iterdir()} == {mesh, cloud, notes}
 
 
-def test_a_landmark_that_contradicts_the_match_is_left_out():
+def test_a_landmark_that_contradicts_the_match_is_left_out(plain):
     top, toe, hand = HEIGHTS.argmax(), HEIGHTS.argmin(), REST.vertices[:, 0].argmax()
     landmarks = {top: B.vertices[top], toe: B.vertices[toe], hand: B.vertices[toe]}
     fit = gauss_jax.register(REST, CLOUD, landmarks=landmarks)
     assert fit.landmarks_left_out == (f"vertex {hand}",)
-    assert np.linalg.norm(fit.vertices[hand] - B.vertices[hand]) < 0.04
+    assert np.linalg.norm(fit.vertices[hand] - plain.vertices[hand]) < 0.01
 
 
 def test_loose_pieces_stay_over_their_skin():

@@ -11,6 +11,7 @@ from gauss_jax.errors import GaussJaxError
 UNLABELLED = -1
 CHUNK_ROWS = 1_000_000
 MOST_POINTS = 2_000_000_000
+COLOUR_NAMES = ("red", "green", "blue"), "rgb", ("diffuse_red", "diffuse_green", "diffuse_blue")
 
 
 class Units(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.io.cloud import ASSUMED_METRES, Units
+from gauss_jax.io.cloud import ASSUMED_METRES, COLOUR_NAMES, Units
 from gauss_jax.io.headers import Header, find_header, plain_name
 from gauss_jax.io.tables import Table, open_table, read_columns
 
@@ -29,7 +29,6 @@ AXIS_NAMES = (
 )
 OTHER_NAMES = r"id|index|(gps\W?_?)?time|intensity|lon(gitude)?|lat(itude)?"
 KNOWN_NAMES = re.compile("|".join([*(name for names in AXIS_NAMES for name in names), OTHER_NAMES]))
-COLOUR_NAMES = (("r", "g", "b"), ("red", "green", "blue"))
 UNIT_NAMES = {"feet": "ft", "foot": "ft", "usft": "us-ft", "metre": "m", "meter": "m"}
 HIGHEST = 30_000  # No height on land is larger, in metres or feet.
 LEAST_RISING = 20  # So many rows do not rise by chance.

@@ -1,5 +1,6 @@
 """Files of landmarks: tables, and the markups of 3D Slicer."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -67,7 +68,8 @@ def _fcsv(path: Path) -> tuple[bool, list[tuple[str, list[float]]]]:
 def _read_table(path: Path) -> LandmarkTable:
     table = tables.open_table(path, 1)
     # Rows without a number, before the first that has one, are landmarks that were not placed.
-    early = [own for own in table.above if _is_unplaced(table, own[1])]
+    last_first = itertools.takewhile(lambda own: _is_unplaced(table, own[1]), reversed(table.above))
+    early = list(last_first)[::-1]
     table = table._replace(above=[own for own in table.above if own not in early])
     header = headers.find_header(table, KNOWN_NAMES, allow_titles=False)
     lines = [*early, *tables.numbered_rows(table)]
@@ -161,6 +163,6 @@ def _identifiers(cells: list[list[str]], count: int) -> tuple[list[str], list[st
         if all(re.fullmatch(r"\d+(\.0*)?", cell) for cell in own)
     )
     return (
-        [" ".join(row).strip() for row in zip(*words, strict=True)] or [""] * count,
+        [" ".join(" ".join(row).split()) for row in zip(*words, strict=True)] or [""] * count,
         next((own for own in whole if len({*own}) == count), [""] * count),
     )

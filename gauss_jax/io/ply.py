@@ -14,11 +14,11 @@ from plyfile import PlyData, PlyElement, PlyElementParseError
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.shape import Shape, proper_faces, triangulate
+from gauss_jax.io.cloud import COLOUR_NAMES
 from gauss_jax.io.mesh_file import MeshFile, Polygons
 from gauss_jax.io.textures import file_beside, sampled_image, vertex_means
 
 FACE_LISTS = ("vertex_indices", "vertex_index")
-COLOUR_NAMES = ("red", "green", "blue"), "rgb", ("diffuse_red", "diffuse_green", "diffuse_blue")
 UV_NAMES = "st", "uv", ("texture_u", "texture_v"), ("texture_s", "texture_t")
 MASKED = bytes(range(128)) + b"?" * 128
 

@@ -11,6 +11,7 @@ from gauss_jax.io import ply, tables
 from gauss_jax.io.cloud import (
     ASSUMED_METRES,
     CHUNK_ROWS,
+    COLOUR_NAMES,
     UNLABELLED,
     Points,
     Units,
@@ -99,11 +100,7 @@ def _read_ply(path: Path) -> Iterator[Points]:
     for start in range(0, len(vertices), CHUNK_ROWS):
         rows = vertices[start : start + CHUNK_ROWS]
         labels = np.nan_to_num(rows[name], nan=UNLABELLED).astype(np.int32) if name else None
-        rgb = (
-            None
-            if (own := ply.named_columns(rows, ply.COLOUR_NAMES)) is None
-            else colour_bytes(own)
-        )
+        rgb = None if (own := ply.named_columns(rows, COLOUR_NAMES)) is None else colour_bytes(own)
         strength = next((n for n in rows.dtype.names or () if n.lower() in INTENSITY_NAMES), None)
         intensity = np.array(rows[strength]) if strength else None
         yield Points(ply.columns(rows, "xyz"), labels, rgb, intensity=intensity)

@@ -19,6 +19,7 @@ SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of white space.
 COMMENT = re.compile(r"\s*(//|%|#(?!\d|N/A|NV\b|[A-Z/0]+[!?]|##+[\s,;|]+-?\d))")
 REMARK = re.compile(r"\s+#\s.*")  # A comment at the end of a row.
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+NUMBERS = re.compile(rf"{NUMBER.pattern}( +{NUMBER.pattern})+")
 
 
 class Table(NamedTuple):
@@ -79,6 +80,14 @@ def open_table(path: Path, least_numbers: int) -> Table:
             count_matches(NUMBER, split_cells(line, mark)) for _, line in plain[-40:]
         ),
     )
+    by_tabs = [split_cells(line, "\t") for _, line in plain[-40:]]
+    is_tabbed = all(len(row) > 1 and not count_matches(NUMBERS, row) for row in by_tabs)
+    if (
+        not separator
+        and is_tabbed
+        and any(count_matches(NUMBER, row) >= least_numbers for row in by_tabs)
+    ):
+        separator = "\t"  # The further numbers were parts of names, such as "rib 2".
     rows = [(number, split_cells(line, separator)) for number, line in plain]
     rows = list(
         itertools.dropwhile(lambda row: count_matches(NUMBER, row[1]) < least_numbers, rows)

@@ -27,10 +27,10 @@ ON_THE_GROUND = KnownGround(thickness=0.15, steepest=0, is_complete=False)
 
 def completed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
     """The model is `data.teacher`."""
-    if not data.teacher:
+    if not (data.teacher and (sets := class_sets(data))):
         return clouds
     run, lock = open_run(data.teacher), threading.Lock()
-    teacher, sets = load_model(run), class_sets(data)
+    teacher = load_model(run)
     if not (teacher.scheme.is_asprs and asprs.are_asprs(data.classes)):
         raise GaussJaxError("data.teacher needs ASPRS codes, in that model and in data.classes")
     teacher.stages = replace(teacher.stages, known_ground=ON_THE_GROUND)
@@ -43,7 +43,7 @@ def completed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
             yield points._replace(labels=labels[start : (start := start + len(points.xyz))])
 
     def has_sets(cloud: Cloud) -> bool:
-        return any(len(r.meaning) > 1 and r.applies_to(cloud.files[0]) for r in rules(data))
+        return any(len(r.meaning) > 1 and r.applies_to(f) for r in rules(data) for f in cloud.files)
 
     recipe = f" completed by {weights_checksum(run)}"
     return [

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 MARGIN_CELLS = 75  # 30 m for the shipped model.
 GAP_REACH = 200.0  # Metres beyond a seam in which ground is sought, under a large roof or a lake.
+SQUARE, SAME_GROUND = 2.0, 0.25  # Metres. In such squares, two tiles of one date agree this well.
 
 Read = Callable[[], Iterable[Points]]
 
@@ -94,7 +95,9 @@ class Block(NamedTuple):
             return
         first = next(tile for tile in self.members if tile.name in reads)
         try:
-            cloud = _Cloud(self, reads, [*self._context(scratch)], first.source)
+            context = self._context(scratch)
+            lent = self._replace(around=[tile for tile in self.around if tile.name in context])
+            cloud = _Cloud(lent, reads, [*context.values()], first.source)
         except GaussJaxError:
             if len(self.members) == 1:
                 raise
@@ -140,14 +143,21 @@ class Block(NamedTuple):
             check_replaceable(tile.target.with_suffix(".tif"), self._inputs(tile))
             self.options.crs_of(tile.source)
 
-    def _context(self, scratch: Path) -> Iterator[Points]:
-        margin = self.margin
+    def _context(self, scratch: Path) -> dict[str, Points]:
+        """By tile, the points in the margin. Those within the block would double its own."""
+        margin, found = self.margin, {}
+        own = functools.cache(lambda: _lowest(c.xyz for m in self.members for c in self._read(m)))
         for tile in self.around:
             with suppress(GaussJaxError):  # Its own job names it.
                 rim = self._rim(tile, margin, scratch)
                 gaps = self._distances(rim.xyz)
-                if (is_near := (gaps > 0) & (gaps < margin)).any():  # A buffer would double points.
-                    yield rim.only(is_near)
+                if (is_inside := gaps < -SQUARE).any() and not _agree(
+                    own(), _lowest([rim.xyz[is_inside]])
+                ):
+                    continue  # It is of another date, and would make a step at the border.
+                if (is_near := (gaps > 0) & (gaps < margin)).any():
+                    found[tile.name] = rim.only(is_near)
+        return found
 
     def far_ground(self, gaps: np.ndarray) -> list[np.ndarray]:
         """Ground beyond the margin, around these places of the margin that have none near them.
@@ -303,3 +313,18 @@ def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:
     (west, south, _), (east, north, _) = tile.box
     x, y = xyz[:, 0], xyz[:, 1]
     return np.maximum(np.maximum(west - x, x - east), np.maximum(south - y, y - north))
+
+
+def _lowest(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The keys of the occupied squares, and the least height in each."""
+    keys, z = np.zeros(0, np.int64), np.zeros(0)
+    for xyz in chunks:
+        order = np.argsort(z := np.append(z, xyz[:, 2]))
+        keys, first = np.unique(np.append(keys, cell_keys(xyz, SQUARE))[order], return_index=True)
+        z = z[order[first]]
+    return keys, z
+
+
+def _agree(ours: tuple[np.ndarray, np.ndarray], theirs: tuple[np.ndarray, np.ndarray]) -> bool:
+    _, own, other = np.intersect1d(ours[0], theirs[0], True, return_indices=True)
+    return not len(own) or bool(np.median(np.abs(ours[1][own] - theirs[1][other])) < SAME_GROUND)
