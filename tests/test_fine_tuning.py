@@ -6,8 +6,8 @@ import pytest
 import gauss_jax
 from gauss_jax import GaussJaxError
 from gauss_jax.segmentation.classes import FIRST_SET
+from gauss_jax.segmentation.completion import completed_clouds
 from gauss_jax.segmentation.data.catalogue import open_data
-from gauss_jax.segmentation.data.completion import completed_clouds
 from gauss_jax.segmentation.data.meanings import inferred_meanings
 from gauss_jax.segmentation.data.scenes import generate_scene
 from tests.helpers import command

@@ -50,12 +50,12 @@ def corner_colours(polygons: Polygons, materials: dict[str, Material]) -> np.nda
     ]
     names = [next(iter(materials), "") * (not uses), *("".join(own[1:]).strip() for _, own in uses)]
     faces = np.searchsorted([n for n, _ in uses], np.arange(len(polygons.sizes)), "right")
-    names, numbers = np.unique(names, return_inverse=True)
+    distinct, numbers = np.unique(names, return_inverse=True)
     owners, colours = (
         numbers[faces].repeat(polygons.sizes),
         np.full((len(polygons.corners), 3), np.nan),
     )
-    for number, name in enumerate(names):
+    for number, name in enumerate(distinct):
         colour, image, options = materials.get(name, Material())
         colours[rows := np.flatnonzero(owners == number)] = np.nan if colour is None else colour
         if image and polygons.uvs is not None and polygons.uv_corners is not None and len(rows):

@@ -20,8 +20,8 @@ from gauss_jax.segmentation.architecture import architecture
 from gauss_jax.segmentation.batches.cache import CachedRegion, cached_regions
 from gauss_jax.segmentation.batches.crops import least_visited_centres
 from gauss_jax.segmentation.classes import class_sets, given_names
+from gauss_jax.segmentation.completion import completed_clouds
 from gauss_jax.segmentation.data.catalogue import open_data
-from gauss_jax.segmentation.data.completion import completed_clouds
 from gauss_jax.segmentation.data.scheme import ClassScheme
 from gauss_jax.segmentation.data.sources import DataSet
 from gauss_jax.segmentation.evaluation.fine_tuning import before_and_after

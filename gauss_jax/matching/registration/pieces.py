@@ -23,7 +23,10 @@ def with_pieces_carried(mesh: MeshGraph, positions: np.ndarray) -> np.ndarray:
     skin = np.flatnonzero(~is_small[pieces])
     if len(skin) < max(NEIGHBOURS, (1 - MOST_LOOSE) * len(pieces)):
         return positions
-    tree, normals = search_tree(mesh.vertices[skin]), vertex_normals(*mesh.shape)[skin]
+    tree, normals = (
+        search_tree(mesh.vertices[skin]),
+        vertex_normals(mesh.vertices, mesh.faces)[skin],
+    )
     positions = positions.copy()
     for rows in (rows for rows, small in zip(groups, is_small, strict=True) if small):
         gaps, near = tree.query(mesh.vertices[rows], NEIGHBOURS)

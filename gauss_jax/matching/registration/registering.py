@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -59,9 +60,11 @@ def register_shapes(
     if left_out := ", ".join(found.landmarks_left_out):
         log.warning("%s: far from where the match puts them, and left out: %s.", names[1], left_out)
     fields = "vertices", "seen", "distances", "vertex_confidence"
-    whole = {key: spread(getattr(found, key), rows, len(template[0].vertices)) for key in fields}
+    whole: dict[str, Any] = {
+        key: spread(getattr(found, key), rows, len(template[0].vertices)) for key in fields
+    }
     whole["vertex_confidence"] = np.nan_to_num(whole["vertex_confidence"])
-    return replace(found, faces=template[0].faces, scan=scan[0], **whole)
+    return replace(found, scan=scan[0], **whole | {"faces": template[0].faces})
 
 
 def register_encodings(

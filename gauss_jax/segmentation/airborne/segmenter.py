@@ -53,7 +53,7 @@ class AirborneSegmenter(Segmenter):
             result.labels[block["index"]], result.confidence[block["index"]] = found
             patches.add(block, cells, *found, keeps_ground)
         patches.apply_rules(*result, self.stages)
-        return clean.prediction.feet[:, 0]
+        return np.ravel(clean.prediction.feet)
 
     def _finish(self, regions: list[Region], result: Labelling) -> None:
         stage, counts = self.stages.far_strays, [region.point_count for region in regions]

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 RARE = 0.01  # An unknown code with a smaller share of the points is left out.
 SQUARE, LEAST_COVER = 20.0, 0.5  # Ground is labelled in this share of the squares, in metres.
 TALL, MOST_TALL = 2.5, 0.25  # Beside labelled trees, class 1 may hold this share of what is tall.
-TOPICS = {
+TOPICS: dict[str, tuple[int, ...]] = {
     "ground": (asprs.GROUND,),
     "vegetation": asprs.VEGETATION,
     "buildings": (asprs.BUILDING,),
@@ -42,13 +42,13 @@ def inferred_meanings(data: ConfigDict) -> tuple[str, ...]:
 
 
 def _meanings(file: Path, data: ConfigDict) -> list[str]:
-    parts = [chunk.labels for chunk in read_points(file, codes=(asprs.NEVER_CLASSIFIED,))]
-    if not parts or parts[0] is None:
+    chunks = read_points(file, codes=(asprs.NEVER_CLASSIFIED,))
+    if not (parts := [chunk.labels for chunk in chunks if chunk.labels is not None]):
         raise GaussJaxError(f"{file}: has no 'label', 'class' or 'classification' property")
     labels = np.concatenate(parts)
     shares = dict(zip(*(part.tolist() for part in np.unique_counts(labels)), strict=True))
     given = {rule.code: rule.meaning for rule in rules(data) if rule.applies_to(file)}
-    meanings = {code: (asprs.GROUND,) for code in asprs.ANY_GROUND if code not in data.classes}
+    meanings = {code: TOPICS["ground"] for code in asprs.ANY_GROUND if code not in data.classes}
     meanings |= dict.fromkeys(asprs.VEGETATION, asprs.VEGETATION)  # Producers' heights differ.
     unknown = shares.keys() - {*data.classes, *meanings, *given, asprs.NEVER_CLASSIFIED}
     if common := sorted(code for code in unknown if shares[code] > RARE * len(labels)):

@@ -12,7 +12,7 @@ WATCHED = (asprs.BUILDING, asprs.WIRE)  # A fine-tune on ground alone should not
 
 
 def before_and_after(before: Segmenter, after: Segmenter, clouds: list[Cloud]) -> str:
-    rows = []
+    rows: list[dict[str, object]] = []
     for cloud in clouds:
         for when, model in (("before", before), ("after", after)):
             true, predicted = predict(model, cloud, 1)

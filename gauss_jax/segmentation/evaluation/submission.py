@@ -34,7 +34,7 @@ def write_predictions(
         Job([Item(c.submission, [weights, votes, file_state(c.files[0])], 1)], partial(label, c))
         for c in clouds
     ]
-    run_folder(jobs, folder, "cloud", scheduler=None)
+    run_folder(jobs, {}, folder, "cloud", scheduler=None)
 
 
 def write_archive(clouds: list[Cloud], folder: Path, path: Path) -> None:

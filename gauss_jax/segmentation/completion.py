@@ -55,7 +55,7 @@ def completed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
 def completed_labels(
     cloud: Cloud, teacher: Segmenter, sets: dict[int, tuple[int, ...]]
 ) -> np.ndarray:
-    labels = np.concatenate([points.labels for points in cloud.read()])
+    labels = np.concatenate([np.asarray(points.labels) for points in cloud.read()])
     if np.isin(labels, [*sets]).mean() > 0.01:  # Else it is not worth the time.
         found, confidence = teacher.label(cloud.read(), cloud.source, 1, True, quiet=True)
         for label, members in sets.items():
