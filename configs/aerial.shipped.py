@@ -34,6 +34,6 @@ def get_config() -> ConfigDict:
     config = aerial_config()
     config.data.update(meanings=MEANINGS, ignore=("nl_dam:26", "nz_island_fort:12"))
     config.data.update(validation=HELD_OUT, remixes=1600, real_share=0.22, feet=0.07, focus=0.5)
-    config.train.steps = 13_000
+    config.train.steps = 8500
     config.optimizer.learning_rate = 4e-3
     return config

@@ -152,6 +152,17 @@ def test_landmarks_pair_by_their_numbers_under_any_heading(file):
     for heading in ("marker", "No", "Landmark ID", "Punkt"):
         own = f"{heading},x,y,z\n1,0,1,2\n2,3,4,5\n"
         assert vertices(own, f"{heading},x,y,z\n02,3,4,5\n01,0,1,2\n") == [1, 0]
+    numbered = "No,x,y,z\n1,0,1,2\n2,3,4,5\n"
+    for theirs in (
+        "id,landmark,index\n1,2,1\n2,1,0\n",
+        "F-2,1\nF-1,0\n",
+        ",Punkt,x,y,z\n0,2,3,4,5\n1,1,0,1,2\n",
+    ):
+        assert vertices(numbered, theirs) == [1, 0]
+    assert vertices("name,index\n1.1,0\n1.2,1\n", "name,index\n1.2,1\n1.1,0\n") == [1, 0]
+    for theirs in ("No,index\n2,1\n,0\n", "No,index\n2,1\n2,0\n"):
+        with pytest.raises(GaussJaxError, match=r"scan.csv"):
+            vertices(numbered, theirs)
     named = "no,name,x,y,z\n1,nose,0,1,2\n2,,3,4,5\n"
     assert vertices(named, "no,name,x,y,z\n2,,3,4,5\n1,nose,0,1,2\n") == [1, 0]
     for own, theirs in (("nose,0\n,1\n", ",1\nnose,0\n"), ("0\n1\n", "no,index\n2,3\n1,0\n")):

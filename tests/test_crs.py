@@ -7,6 +7,7 @@ import pytest
 import rasterio
 from pyproj.enums import WktVersion
 
+from gauss_jax.io.crs import given_crs
 from gauss_jax.io.points import file_units
 from tests.helpers import command, refusal
 
@@ -74,6 +75,11 @@ CASES = {
     "nested VERTCS": (
         wkt(f"{old(2263, WktVersion.WKT1_ESRI)[:-1]},{old(5703, WktVersion.WKT1_ESRI)}]"),
         *(NEW_YORK, US_FOOT, 1),
+    ),
+    "a datum's code": (keys({1024: 1, 3072: 2263, 4096: 5103}), NEW_YORK, US_FOOT, US_FOOT),
+    "a rounded unit": (
+        wkt(in_feet(old("EPSG:32618+5703")).replace(str(US_FOOT), "0.30480061")),
+        *(UTM, 1, US_FOOT),
     ),
     "datum shift": (
         wkt(old("+proj=utm +zone=18 +ellps=GRS80 +towgs84=0,0,0 +units=ft")),
@@ -149,3 +155,16 @@ def test_the_scale_of_a_projection_is_taken_out(tmp_path):
     true = np.cos(np.radians(PLACE[1]))
     np.testing.assert_allclose(file_units(tmp_path / "a.las").metres, (true, true, 1), rtol=0.025)
     terrain(tmp_path, "--votes=1")
+    np.testing.assert_allclose(file_units(tmp_path / "a.las", "m").metres[0], true, rtol=0.025)
+    assert (given_crs("EPSG:27572").units(np.array([6e5, 24e5]), "grads").metres == 1).all()
+
+
+def test_a_unit_key_holds_without_a_projection(tmp_path):
+    write(
+        tmp_path / "a.las",
+        keys({1024: 1, 3072: 32767, 3074: 32767, 3076: 9003}),
+        UTM,
+        US_FOOT,
+        US_FOOT,
+    )
+    np.testing.assert_allclose(file_units(tmp_path / "a.las").metres, US_FOOT)

@@ -43,6 +43,10 @@ def test_bare_coordinates_give_ground_trees_and_buildings(slope):
         assert np.mean(labels[SCENE.labels == code] == code) > 0.8
 
 
+def test_a_hillside_is_labelled_like_level_ground(labels):
+    assert np.mean(gauss_jax.segment(XYZ + 0.7 * XYZ[:, :1] * (0, 0, 1)) == labels) > 0.93
+
+
 def test_vegetation_is_divided_by_its_height_above_the_ground():
     rng = np.random.default_rng(0)
     ground = rng.uniform(0, (20, 20, 0), (6000, 3))

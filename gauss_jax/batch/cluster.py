@@ -45,7 +45,7 @@ def _finished(
     from distributed import KilledWorker, as_completed
 
     futures = {
-        client.submit(_Call(job, due, scratch), pure=False, priority=-number): (job, due)
+        client.submit(_CheckedCall(job, due, scratch), pure=False, priority=-number): (job, due)
         for number, (job, due) in enumerate(work)
     }
     for future in as_completed(futures, loop=client.loop):
@@ -64,8 +64,11 @@ def _finished(
             yield job, [failure(name, error) for name in due]
 
 
-class _Call:
-    """One opaque object, since Dask would take the tuples among its arguments apart."""
+class _CheckedCall:
+    """One opaque object, since Dask would take the tuples among its arguments apart.
+
+    It refuses a worker of another version. Those of 0.3.0 lack this class, and so fail too.
+    """
 
     def __init__(self, job: Job, due: list[str], scratch: Path) -> None:
         self._job, self._due, self._scratch, self._version = job, due, scratch, __version__

@@ -50,8 +50,12 @@ class PointTable(NamedTuple):
         for colours in COLOUR_NAMES:
             if {*colours} <= {*names}:
                 return [names.index(name) for name in colours]
-        alphas = self.table.numbers(width - 1) if width == 7 and self.xyz[0] == 0 else None
-        has_alpha = alphas is not None and {*alphas} in ({255}, {1})
+        alphas = self.table.numbers(6) if width == 7 and self.xyz[0] == 0 else None
+        has_alpha = (
+            alphas is not None
+            and alphas[0] in (255, 1)
+            and all((own == alphas[0]).all() for own in self.chunks([6]))
+        )
         last = list(range(width - 3 - has_alpha, width - has_alpha))
         is_free = not names and width in (6, 7) and not {*last} & {*self.xyz}
         return last if is_free and all(self.table.numbers(c) is not None for c in last) else []
@@ -154,8 +158,9 @@ def array_coordinates(rows: np.ndarray, name: object) -> np.ndarray:
     """The first three columns, unless they may start with an id or a time."""
     if rows.shape[1] > 3 and len(rows):
         first, *rest = np.nan_to_num(rows[:: 1 + len(rows) // 1000].T.astype(float))
-        is_time = len(first) >= LEAST_RISING and (np.diff(first) >= 0).all()
-        is_time = is_time and _may_be_id_or_time(first, rest)
+        # The x of a grid rises too, but seldom from one row to the next.
+        is_time = np.mean(np.diff(rows[:1000, 0], prepend=-np.inf) > 0) > 0.3
+        is_time = is_time and not _is_whole(first) and _may_be_id_or_time(first, rest)
         if is_time or _counts(rows[:LEAST_RISING, 0]) or _is_out_of_scale(first, rest):
             raise GaussJaxError(
                 f"{name}: its first column may be an id or a time; save x, y and z alone"

@@ -15,8 +15,9 @@ from pyproj.exceptions import CRSError
 from gauss_jax.errors import GaussJaxError, first_line
 from gauss_jax.io.cloud import ASSUMED_METRES, Units
 
-SCALE_STEP = 0.05  # Scales are rounded to this, so that adjoining tiles have the same.
+SCALE_STEP = 0.05  # Scales are rounded to this, so that adjoining tiles nearly always share one.
 MOST_ANISOTROPY = 1.2
+ROUNDED = 5e-7  # A WKT may give its unit to seven digits. The two feet differ by 2e-6.
 SAME_UNIT = 1e-4  # Closer than this are two names for a foot, and the CRS knows which it has.
 UNKNOWN_HEIGHTS = 'VERT_CS["unknown",VERT_DATUM["unknown",2005],UNIT["metre",1],AXIS["Up",UP]]'
 
@@ -72,7 +73,7 @@ class Crs(NamedTuple):
             else own
             for own in (self.horizontal, self.vertical)
         )
-        return Crs(next(parts), next(parts), self.origin)
+        return Crs(next(parts), next(parts), "as given", unit)
 
     @property
     def name(self) -> str:
@@ -151,14 +152,14 @@ def _vertical_wkt(wkt: str) -> str:
     listed = (CRS.from_epsg(own.code) for own in query_crs_info("EPSG", PJType.VERTICAL_CRS))
     for own in itertools.chain(filter(None, [_registered(crs)]), listed):
         is_alike = own.axis_info[0].direction == direction and math.isclose(
-            axis_unit(own)[1], metres
+            axis_unit(own)[1], metres, rel_tol=ROUNDED
         )
         if is_alike and (own == _registered(crs) or own.datum == crs.datum):
             return own.to_wkt("WKT1_GDAL")
     codes = [
         own.code
         for own in get_units_map("EPSG", "linear").values()
-        if math.isclose(own.conv_factor, metres)
+        if math.isclose(own.conv_factor, metres, rel_tol=ROUNDED)
     ]
     if direction != "up" or not codes:
         raise GaussJaxError(f"GeoTIFF has no code for {crs.name!r}; give --crs")
@@ -177,9 +178,11 @@ def _scale(crs: CRS, centre: np.ndarray, name: object) -> float:
     """Map distance over true distance: about 1 on survey grids, and 2 in Web Mercator at 60°."""
     if not (crs.is_projected and (geod := crs.get_geod())):
         return 1
-    to_degrees, area = _inverse(crs.to_wkt())
+    inverse, area = _inverse(crs.to_wkt())
+    radians = axis_unit(inverse.target_crs or crs)[1]
     step = 100 / axis_unit(crs)[1]
-    lon, lat = to_degrees.transform(*(centre + step * np.array([[0, 0], [1, 0], [0, 1]])).T)
+    lon, lat = inverse.transform(*(centre + step * np.array([[0, 0], [1, 0], [0, 1]])).T)
+    lon, lat = np.degrees(np.multiply([lon, lat], radians))  # Some CRSs count in grads.
     # Far outside its area of use, the coordinates are not really in this CRS.
     if not np.isfinite([lon, lat]).all() or (area and not area.south - 5 < lat[0] < area.north + 5):
         return 1

@@ -13,7 +13,9 @@ from gauss_jax.io import columns, headers, tables
 
 SLICER_SUFFIXES = (".mrk.json", ".json", ".fcsv")
 SUFFIXES = (*SLICER_SUFFIXES, *tables.SUFFIXES)
-INDEX_NAMES = re.compile(r"(vertex|point)?\W?_?(index|idx|vertex|point)|vid|vertex\W?_?id")
+INDEX_NAMES = re.compile(
+    r"(vertex|point)?\W?_?(index|idx|vertex|point)|vid|vertex\W?_?(id|no|nr|number)"
+)
 LABEL_NAMES = re.compile(
     r"(label|class|name|value|part|segment|region|landmark|marker|lm|id|no|nr|num|number)s?\.?"
     r"|(landmark|marker|lm)\W?_?(id|no|nr|number|name)\.?"
@@ -22,6 +24,7 @@ KNOWN_NAMES = re.compile(
     "|".join(p.pattern for p in (INDEX_NAMES, LABEL_NAMES, columns.KNOWN_NAMES))
 )
 MISSING = re.compile(r"|nan?|n/a|#n/a|null|none|\?", re.IGNORECASE)
+WHOLE = re.compile(r"\d+(\.0*)?")
 RAS_TO_LPS = np.array([-1, -1, 1])
 
 
@@ -88,22 +91,35 @@ def _read_table(path: Path) -> LandmarkTable:
         if not all(_is_value(row[column]) for column in chosen):
             raise tables.bad_row(table, *line)
 
+    headings = header.names or [""] * width
     others = [column for column in range(width) if column not in chosen]
-    labelled = [c for c in others if header.names and LABEL_NAMES.fullmatch(header.names[c])]
-    # An unknown heading over distinct whole numbers still numbers the landmarks; our own does not.
-    unknown = [c for c in others if c not in labelled and "confidence" not in header.names]
-    names, numbers = _identifiers([cells[c] for c in labelled], len(rows))
-    spare = _identifiers([cells[c] for c in unknown], len(rows))
+    labelled = [cells[c] for c in others if LABEL_NAMES.fullmatch(headings[c])]
+    # Under any other heading, only distinct whole numbers can be the landmarks' own. Those of our
+    # results are vertices, and those under no heading are pandas' index.
+    is_ours = headings[:5] == ["point", "x", "y", "z", "confidence"]
+    spare = [
+        cells[c]
+        for c in others
+        if not all(map(_is_value, cells[c]))
+        or (
+            headings[c]
+            and not (is_ours or "vertex" in headings[c])
+            and _is_numbering(cells[c], True)
+        )
+    ]
+    names, numbers = _identifiers(labelled, len(rows))
+    if not (any(names) and any(numbers)):
+        spare_names, spare_numbers = _identifiers(spare, len(rows))
+        names, numbers = (
+            (names if any(names) else spare_names),
+            (numbers if any(numbers) else spare_numbers),
+        )
     remarks = ["".join(tables.REMARK.findall(line)).lstrip("# \t") for _, line in lines]
     values = [
         ["nan" if MISSING.fullmatch(row[c]) else row[c].replace(",", ".") for c in chosen]
         for row in rows
     ]
-    return LandmarkTable(
-        np.array(values, float),
-        next(filter(any, (names, spare[0])), remarks),
-        numbers if any(numbers) else spare[1],
-    )
+    return LandmarkTable(np.array(values, float), names if any(names) else remarks, numbers)
 
 
 def _is_value(cell: str) -> bool:
@@ -143,8 +159,8 @@ def _value_columns(path: Path, cells: list[list[str]], names: list[str]) -> list
     ]
     indices = [column for column, name in enumerate(names) if INDEX_NAMES.fullmatch(name)]
     if len(indices) == 1:
-        counters = ([str(k + start) for k in range(len(cells[0]))] for start in (0, 1))
-        if len(numeric) == 1 or cells[indices[0]] not in counters:
+        others = [c for c in numeric if c not in indices and not LABEL_NAMES.fullmatch(names[c])]
+        if not (others and _counts(cells[indices[0]])):
             return indices
     elif len(numeric) in (1, 3):
         return numeric
@@ -154,15 +170,23 @@ def _value_columns(path: Path, cells: list[list[str]], names: list[str]) -> list
     )
 
 
+def _is_numbering(cells: list[str], is_complete: bool = False) -> bool:
+    pattern = WHOLE if is_complete else re.compile(f"{WHOLE.pattern}|")
+    is_distinct = len({*cells}) == len(cells) or not is_complete
+    return any(cells) and is_distinct and all(map(pattern.fullmatch, cells))
+
+
 def _identifiers(cells: list[list[str]], count: int) -> tuple[list[str], list[str]]:
-    """Names, from the columns of text; and numbers, from the first of distinct whole numbers."""
-    words = [own for own in cells if not all(map(_is_value, own))]
-    whole = (
-        [str(int(float(cell))) for cell in own]
-        for own in cells
-        if all(re.fullmatch(r"\d+(\.0*)?", cell) for cell in own)
-    )
+    """Names, from the columns of text; and numbers. Of several columns of those it takes the last,
+    and one that merely counts the rows only if all do."""
+    words = [own for own in cells if not _is_numbering(own)]
+    numberings = [[c and str(int(float(c))) for c in own] for own in cells if _is_numbering(own)]
+    telling = [own for own in numberings if not _counts(own)]
     return (
         [" ".join(" ".join(row).split()) for row in zip(*words, strict=True)] or [""] * count,
-        next((own for own in whole if len({*own}) == count), [""] * count),
+        (telling or numberings or [[""] * count])[-1],
     )
+
+
+def _counts(cells: list[str]) -> bool:
+    return any(cells == [str(start + k) for k in range(len(cells))] for start in (0, 1))

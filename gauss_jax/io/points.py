@@ -72,10 +72,14 @@ def file_units(
     with reading(path, suffix[1:].upper()):
         file = LasFile(path) if suffix in LAS_SUFFIXES else None
         table = open_points(path, columns) if suffix in tables.SUFFIXES else None
-        if units:
-            return given_units(units)
-        if not (found := given_crs(crs) if crs else file and las_crs(file)):
-            return table.units if table else ASSUMED_METRES
+        try:
+            found = file_crs(path, units, crs) if file or crs else None
+        except GaussJaxError:
+            if not units:
+                raise
+            found = None  # Labels need no CRS.
+        if not (found and any(found)) or (units and not (found.horizontal or found.vertical)):
+            return given_units(units) if units else table.units if table else ASSUMED_METRES
         some = file.box if file else next(read_points(path, "m", (), columns)).xyz
         return found.units(np.median(some[:, :2], axis=0), path)
 

@@ -46,7 +46,9 @@ def read_obj(path: Path) -> MeshFile:
     def colours() -> np.ndarray | None:
         """A texture, or else the vertices' own colours, or else those of the materials."""
         own, materials = _colours(lines, 3), read_materials(_libraries(path, raw))
-        if not faces or (own is not None and not any(m.image for m in materials.values())):
+        images = [material.image for material in materials.values() if material.image]
+        is_textured = any(map(Path.is_file, images)) and polygons().uvs is not None
+        if not faces or (own is not None and not is_textured):
             return own
         found = vertex_means(plain.corners, corner_colours(polygons(), materials), len(vertices))
         return own if found is None else found

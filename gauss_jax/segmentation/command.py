@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 def segment_files(args: argparse.Namespace) -> None:
     is_folder = args.input.is_dir()
+    wants_terrain = args.terrain or (args.terrain_classes and not args.height_above_ground)
     options = Options(
         model=ModelSource.of(args.model, args.checkpoint),
         units=args.units,
@@ -42,7 +43,7 @@ def segment_files(args: argparse.Namespace) -> None:
         confidence=args.confidence,
         preview=args.preview,
         height=args.height_above_ground,
-        terrain_cell=args.cell_size or (1.0 if args.terrain else None),
+        terrain_cell=args.cell_size or (1.0 if wants_terrain else None),
         terrain_classes=args.terrain_classes or asprs.ANY_GROUND,
         is_named=not is_folder and bool(args.out.suffix) and not args.out.is_dir(),
         quiet=is_folder,
@@ -106,7 +107,7 @@ def plan_jobs(folder: Path, groups: list[list[Path]], out: Path, options: Option
                 )
             )
     if not tiles:
-        raise GaussJaxError(f"{folder}: holds no point cloud files")
+        raise GaussJaxError(f"{folder}: holds no point cloud files ({', '.join(CLOUD_SUFFIXES)})")
     if options.terrain_cell:
         _refuse_shared_stems(tiles)
     adjoining, states = neighbours(tiles), [[t.name, file_state(t.source)] for t in tiles]

@@ -23,7 +23,7 @@ from gauss_jax.segmentation.classes import class_sets, given_names
 from gauss_jax.segmentation.completion import completed_clouds
 from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.scheme import ClassScheme
-from gauss_jax.segmentation.data.sources import DataSet
+from gauss_jax.segmentation.data.sources import Cloud, DataSet
 from gauss_jax.segmentation.evaluation.fine_tuning import before_and_after
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores
 from gauss_jax.segmentation.loss import Prediction, SegmentationLoss
@@ -36,6 +36,7 @@ from gauss_jax.training.loss import Loss, Objective
 from gauss_jax.training.names import build_module
 from gauss_jax.training.runs import open_run
 from gauss_jax.training.source import Batch
+from gauss_jax.training.split import Split
 from gauss_jax.training.task import Examples, Task, Variables, compute_dtype
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,15 @@ def _notes(source: DataSet) -> tuple[str, ...]:
     return (
         "This is only a part of the paper's data, so its published score does not apply. For "
         "that, give the whole download as --config.data.path=FOLDER.",
+    )
+
+
+def _split(source: DataSet, training: list[Cloud]) -> Split | None:
+    """A teacher may move, like the data, but not change."""
+    split, pairs = source.split(), zip(source.training, training, strict=True)
+    teachers = {own.recipe.removeprefix(bare.recipe) for bare, own in pairs} - {""}
+    return split and split._replace(
+        training=[*split.training, *(("data.teacher", t) for t in teachers)]
     )
 
 
@@ -184,7 +194,7 @@ def build_task(config: ConfigDict) -> Task:
         data_name=f"{source.name}, classes {' '.join(map(str, codes))}{source.shortfall()}",
         notes=_notes(source),
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // crops.points),
-        split=source.split(),
+        split=_split(source, training),
         summary=summary if data.teacher and data.held_out_area else None,
         optional_layers=("units",),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},

@@ -40,10 +40,12 @@ def _own_devices(number: int, tasks: int) -> tuple[int, ...] | None:
     """An equal share of the visible GPUs. To JAX, an empty tuple is all of them."""
     if os.environ.get("JAX_LOCAL_DEVICE_IDS"):
         return None
+    if tasks == 1:
+        return ()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    share = len(visible.split(",")) // tasks if visible else 1
-    # With fewer than one each, the launcher has already dealt them out.
-    return tuple(range(number * share, (number + 1) * share)) if tasks > 1 else ()
+    count = len(visible.split(",")) if visible else tasks
+    share = count // tasks
+    return tuple(range(number * share, (number + 1) * share)) or (number % count,)
 
 
 def join_by_hand(

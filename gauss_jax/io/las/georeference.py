@@ -18,7 +18,9 @@ WKT_FLAG = 1 << 4
 MODEL_TYPE, GEODETIC_CRS, PROJECTED_CRS, VERTICAL_CRS = 1024, 2048, 3072, 4096
 PROJECTION, METHOD, LINEAR_UNITS, LINEAR_UNIT_SIZE, VERTICAL_UNITS = 3074, 3075, 3076, 3077, 4099
 PROJECTED, GEOGRAPHIC, GEOCENTRIC = 1, 2, 3  # Model types.
-EPSG_CODES = range(1024, 32767)
+USER_DEFINED = 32767
+EPSG_CODES = range(1024, USER_DEFINED)
+OLD_VERTICAL, OLD_TO_NEW = range(5101, 5107), 600  # GeoTIFF 1.0 named datums, which have no unit.
 
 Keys = dict[int, float]  # Texts are left out, since they only describe.
 
@@ -34,7 +36,7 @@ def las_crs(file: LasFile) -> Crs | None:
         return _of_keys(tuple(keys.items())) if keys else None
     except exceptions.CRSError as error:
         raise GaussJaxError(
-            f"{file.path}: has a CRS that cannot be read; give --crs, such as EPSG:2154"
+            f"{file.path}: has a CRS that cannot be read; give --crs, such as EPSG:2154, or --units"
         ) from error
 
 
@@ -45,7 +47,7 @@ def _geo_keys(file: LasFile) -> Keys:
     return {
         key: value if place == 0 else float(values[value])
         for key, place, _, value in sorted(entries)
-        if (place == 0 and key and value) or (place == GEO_DOUBLES[1] and value < len(values))
+        if (place == 0 and key) or (place == GEO_DOUBLES[1] and value < len(values))
     }
 
 
@@ -69,12 +71,11 @@ def _of_keys(items: tuple[tuple[int, float], ...]) -> Crs:
         across = f"units of {size} m", size
     crs = Crs.of(found, "") if (found := _map_of(keys, across)) else Crs()
     horizontal = crs.horizontal
-    if horizontal and across and horizontal.is_projected:
+    if horizontal and across and not (horizontal.is_geographic or horizontal.is_geocentric):
         horizontal = with_unit(horizontal, across)
-    # GeoTIFF 1.0 gave this key the codes of datums, which have no unit.
-    vertical = (
-        own if (own := _epsg(keys.get(VERTICAL_CRS, 0))) and own.is_vertical else crs.vertical
-    )
+    if (code := keys.get(VERTICAL_CRS, 0)) in OLD_VERTICAL:
+        code, up = code + OLD_TO_NEW, up or (axis_unit(horizontal) if horizontal else across)
+    vertical = own if (own := _epsg(code)) and own.is_vertical else crs.vertical
     if up and vertical:
         vertical = with_unit(vertical, up)
     elif up and not (horizontal and np.isclose(axis_unit(horizontal)[1], up[1], 1e-9)):
@@ -85,11 +86,17 @@ def _of_keys(items: tuple[tuple[int, float], ...]) -> Crs:
 def _map_of(keys: Keys, unit: Unit | None) -> CRS | None:
     if registered := _epsg(code := keys.get(PROJECTED_CRS, 0)):
         return registered
-    model = keys.get(MODEL_TYPE, GEOGRAPHIC * (GEODETIC_CRS in keys and not code))
+    model = keys.get(MODEL_TYPE, GEOGRAPHIC * (GEODETIC_CRS in keys and PROJECTED_CRS not in keys))
     if model in (GEOGRAPHIC, GEOCENTRIC):
         return CRS.from_epsg(4326 if model == GEOGRAPHIC else 4978)  # Either is refused.
-    if keys.keys() & {PROJECTION, METHOD}:  # A projection of the producer's own.
-        own = {key: value for key, value in keys.items() if key < VERTICAL_CRS}
+    if any(
+        keys.get(key, 0) in range(1, USER_DEFINED) for key in (PROJECTION, METHOD)
+    ):  # A projection of the producer's own.
+        own = {
+            key: value
+            for key, value in keys.items()
+            if key < VERTICAL_CRS and (value or isinstance(value, float))
+        }
         return CRS.from_wkt(wkt_of_keys({MODEL_TYPE: PROJECTED} | own))
     if code in EPSG_CODES and not unit:
         raise exceptions.CRSError(f"unknown code {code}")

@@ -1,6 +1,7 @@
 """Landmarks on a shape: where they lie, how those of two files pair up, and where they land."""
 
 import logging
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,23 +87,33 @@ def paired(own: Landmarks, theirs: Landmarks, path: Path) -> Pairs:
 
 def _template_rows(own: Landmarks, theirs: Landmarks, path: Path) -> np.ndarray:
     """By name, or else by number, or else in order if nothing speaks against that."""
-    for ours, given in ((own.names, theirs.names), (own.numbers, theirs.numbers)):
+    numbers = [_numbers(side) for side in (own, theirs)]
+    for ours, given in ((own.names, theirs.names), numbers):
         if all(ours + given):
-            ours, given = ([key.casefold() for key in keys] for keys in (ours, given))
+            if not {*given} <= {*ours}:
+                ours, given = ([key.casefold() for key in keys] for keys in (ours, given))
             if odd := [key for key in given if ours.count(key) != 1 or given.count(key) != 1]:
                 raise GaussJaxError(
                     f"{path}: {odd[0]!r} must name one landmark here, and one of the template"
                 )
             return np.array(list(map(ours.index, given)))
-    if any(own.names) and any(theirs.names):
-        cause = "some landmarks here or on the template have no name"
+    if (any(own.names) and any(theirs.names)) or all(map(any, numbers)):
+        cause = "some landmarks here or on the template have no name or number"
     elif len(own.points) != len(theirs.points):
         cause = f"has {len(theirs.points)} landmarks, but the template has {len(own.points)}"
-    elif any((np.diff([int(n or 0) for n in side.numbers]) < 0).any() for side in (own, theirs)):
+    elif any((np.diff([int(n) for n in side if n]) < 0).any() for side in numbers):
         cause = "only one of this and the template numbers its landmarks, and not in order"
     else:
         return np.arange(len(own.points))
     raise GaussJaxError(f"{path}: {cause}; name or number them all, in both files")
+
+
+def _numbers(landmarks: Landmarks) -> list[str]:
+    """Names that differ only in a number, as Slicer's F-1 and F-2 do, count as numbers."""
+    parts = [re.fullmatch(r"(\D*)(\d+)", name) for name in landmarks.names]
+    if any(landmarks.numbers) or len({part and part[1] for part in parts}) > 1:
+        return landmarks.numbers
+    return [str(int(part[2])) if part else "" for part in parts]
 
 
 def write_landmarks(landmarks: Landmarks, result: Match | Fit, path: Path) -> None:

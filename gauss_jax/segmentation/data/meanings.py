@@ -18,6 +18,7 @@ from gauss_jax.segmentation.tiling.dtm import Dtm, cell_keys
 
 log = logging.getLogger(__name__)
 
+STRAY = 0.001  # A class with a smaller share of the points is not labelled throughout.
 RARE = 0.01  # An unknown code with a smaller share of the points is left out.
 SQUARE, LEAST_COVER = 20.0, 0.5  # Ground is labelled in this share of the squares, in metres.
 TALL, MOST_TALL = 2.5, 0.25  # Beside labelled trees, class 1 may hold this share of what is tall.
@@ -54,7 +55,10 @@ def _meanings(file: Path, data: ConfigDict) -> list[str]:
     if common := sorted(code for code in unknown if shares[code] > RARE * len(labels)):
         raise _ambiguous(file, f"has the code {common[0]}, which the model lacks", common[0])
 
-    classes = {own for code in shares for own in (meanings | given).get(code, (code,))}
+    labelled = [
+        code for code in shares if shares[code] > STRAY * len(labels) or code == asprs.GROUND
+    ]
+    classes = {own for code in labelled for own in (meanings | given).get(code, (code,))}
     covered = [topic for topic, codes in TOPICS.items() if classes & {*codes}]
     is_ground = np.isin(
         labels, [c for c in shares if (meanings | given).get(c, (c,)) == TOPICS["ground"]]

@@ -1,6 +1,7 @@
 """`gauss-jax score` against surveyed checkpoints: the vertical accuracy of a terrain."""
 
 import argparse
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,13 @@ from gauss_jax.io.columns import open_points
 from gauss_jax.io.output import staged_folder
 from gauss_jax.io.points import file_units, read_points
 from gauss_jax.segmentation.evaluation.ground import height_figures
-from gauss_jax.segmentation.tiling.dtm import Dtm
+from gauss_jax.segmentation.tiling.dtm import CELL, Dtm
 from gauss_jax.viz.clouds import height_error_picture
 from gauss_jax.viz.report import Report, table
 
 REACH = 30.0  # Metres around a checkpoint, whose ground makes the terrain there.
+MOST_CHECKPOINTS = 2000
+SAME_GROUND = 0.25  # Files of one date agree this well.
 COVERED = 3.0  # A checkpoint with no point this near lies outside the survey.
 
 
@@ -38,9 +41,15 @@ def score_checkpoints(clouds: list[Path], args: argparse.Namespace) -> Report:
     with reading(args.reference, "checkpoints"):
         points = open_points(args.reference, args.columns)
         given = np.concatenate([*points.chunks(points.xyz)])
-        labels = [c for c in range(points.table.width) if c not in points.xyz][:1]
+        first = next(c for c in itertools.count() if c not in points.xyz)
+        name = slice(first, None if first > max(points.xyz) else first + 1)
         rows = [points.table.cells(line) for _, line in tables.numbered_rows(points.table)]
-    names = ["".join(row[c] for c in labels) or str(k) for k, row in enumerate(rows, 1)]
+    if len(rows) > MOST_CHECKPOINTS:
+        raise GaussJaxError(
+            f"{args.reference}: has over {MOST_CHECKPOINTS:,} rows, too many for checkpoints; "
+            "give a labelled cloud as LAS or PLY, or its labels alone"
+        )
+    names = [" ".join(row[name]).strip() or str(k) for k, row in enumerate(rows, 1)]
     if points.units is not ASSUMED_METRES and not np.isclose(
         points.units.metres[2], cloud_units.metres[2], 1e-4
     ):
@@ -74,16 +83,30 @@ def score_checkpoints(clouds: list[Path], args: argparse.Namespace) -> Report:
 
 
 def _errors(checkpoints: np.ndarray, clouds: list[Path], units: str | None) -> np.ndarray:
-    tree, ground, is_covered = search_tree(checkpoints[:, :2]), [], np.zeros(len(checkpoints), bool)
+    tree, ground, own_errors = search_tree(checkpoints[:, :2]), [], []
+    is_covered = np.zeros(len(checkpoints), bool)
     for path in clouds:
+        parts = []
         for points in read_points(path, units):
             if points.labels is None:
                 raise GaussJaxError(f"{path}: holds no labelled points")
             is_near = np.isfinite(tree.query(points.xyz[:, :2], distance_upper_bound=REACH)[0])
             near = points.only(is_near if points.is_noise is None else is_near & ~points.is_noise)
             is_covered |= search_tree(near.xyz[:, :2]).query(checkpoints[:, :2])[0] < COVERED
-            ground.append(near.xyz[np.isin(np.asarray(near.labels), asprs.ANY_GROUND)])
+            parts.append(near.xyz[np.isin(np.asarray(near.labels), asprs.ANY_GROUND)])
+        own_errors.append(_terrain_minus(checkpoints, parts, CELL))
+        ground += parts
+    shared = np.array(own_errors)[:, np.isfinite(own_errors).sum(0) > 1]
+    if shared.size and np.median(np.nanmax(shared, 0) - np.nanmin(shared, 0)) > SAME_GROUND:
+        raise GaussJaxError(
+            f"{clouds[0].parent}: has files that overlap and differ; score each date alone"
+        )
+    return np.where(is_covered, _terrain_minus(checkpoints, ground, REACH), np.nan)
+
+
+def _terrain_minus(checkpoints: np.ndarray, ground: list[np.ndarray], reach: float) -> np.ndarray:
+    """NaN for those with no ground within reach."""
     if not len((dtm := Dtm(ground)).keys):
         return np.full(len(checkpoints), np.nan)
-    is_covered &= search_tree(dtm.centres).query(checkpoints[:, :2])[0] < REACH
-    return np.where(is_covered, -dtm.heights_above(checkpoints), np.nan)
+    is_near = search_tree(dtm.centres).query(checkpoints[:, :2])[0] < reach
+    return np.where(is_near, -dtm.heights_above(checkpoints), np.nan)

@@ -147,7 +147,9 @@ def score_files(args: argparse.Namespace) -> Report:
 
 def _is_ground_or_not(true: np.ndarray) -> bool:
     standing = (*asprs.VEGETATION, asprs.BUILDING)
-    return asprs.GROUND in true and true.min() <= asprs.OTHER and not np.isin(true, standing).any()
+    has_own_codes = asprs.NEVER_CLASSIFIED in true and asprs.OTHER in true  # LAS's 0 is UNLABELLED.
+    is_standing = has_own_codes or np.isin(true, standing).any()
+    return asprs.GROUND in true and true.min() <= asprs.OTHER and not is_standing
 
 
 def _draw_heights(name: str, folder: Path, xy: np.ndarray, errors: np.ndarray) -> None:

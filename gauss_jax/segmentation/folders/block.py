@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gauss_jax.batch.jobs import Job, Outcome, failure, outcomes
-from gauss_jax.errors import GaussJaxError
+from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io import asprs
@@ -34,7 +34,9 @@ lazy from gauss_jax.viz.clouds import class_picture
 log = logging.getLogger(__name__)
 
 MARGIN_CELLS = 75  # 30 m for the shipped model.
+PREVIEW_CELLS = 1000  # Across a hillshade, roughly at most.
 GAP_REACH = 200.0  # Metres beyond a seam in which ground is sought, under a large roof or a lake.
+THINNEST_OVERLAP = 0.3  # Metres.
 SQUARE, SAME_GROUND = 2.0, 0.25  # Metres. In such squares, two tiles of one date agree this well.
 
 Read = Callable[[], Iterable[Points]]
@@ -62,7 +64,8 @@ class Options(NamedTuple):
 
     def crs_of(self, path: Path) -> str | None:
         """As WKT."""
-        return file_crs(path, self.units, self.crs).wkt
+        with reading(path, "a cloud whose CRS a GeoTIFF can hold"):
+            return file_crs(path, self.units, self.crs).wkt
 
 
 def rim_name(tile: Tile) -> str:
@@ -146,18 +149,26 @@ class Block(NamedTuple):
     def _context(self, scratch: Path) -> dict[str, Points]:
         """By tile, the points in the margin. Those within the block would double its own."""
         margin, found = self.margin, {}
-        own = functools.cache(lambda: _lowest(c.xyz for m in self.members for c in self._read(m)))
+        own = functools.cache(self._own_near_others)
         for tile in self.around:
             with suppress(GaussJaxError):  # Its own job names it.
                 rim = self._rim(tile, margin, scratch)
                 gaps = self._distances(rim.xyz)
-                if (is_inside := gaps < -SQUARE).any() and not _agree(
-                    own(), _lowest([rim.xyz[is_inside]])
-                ):
+                is_inside = gaps < -THINNEST_OVERLAP
+                if is_inside.any() and not _agree(own(), rim.xyz[is_inside], tile):
                     continue  # It is of another date, and would make a step at the border.
                 if (is_near := (gaps > 0) & (gaps < margin)).any():
                     found[tile.name] = rim.only(is_near)
         return found
+
+    def _own_near_others(self) -> np.ndarray:
+        chunks = (chunk.xyz for member in self.members for chunk in self._read(member))
+        return np.concatenate(
+            [
+                xyz[np.any([_outside(xyz, tile) < 0 for tile in self.around], axis=0)]
+                for xyz in chunks
+            ]
+        )
 
     def far_ground(self, gaps: np.ndarray) -> list[np.ndarray]:
         """Ground beyond the margin, around these places of the margin that have none near them.
@@ -236,7 +247,9 @@ class Block(NamedTuple):
         rows, xyz = preview_points(cloud.reads[tile.name](), len(labels))
         if self.model.scheme.is_asprs:
             with suppress(GaussJaxError):  # A tile without ground still has its classes to show.
-                terrain = cloud.raster(tile, CELL)
+                terrain = cloud.raster(
+                    tile, max(CELL, np.ptp(xyz[:, :2], axis=0).max() // PREVIEW_CELLS)
+                )
         return class_picture(xyz, {tile.source.name: labels[rows]}, names, terrain)
 
 
@@ -315,16 +328,14 @@ def _outside(xyz: np.ndarray, tile: Tile) -> np.ndarray:
     return np.maximum(np.maximum(west - x, x - east), np.maximum(south - y, y - north))
 
 
-def _lowest(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The keys of the occupied squares, and the least height in each."""
-    keys, z = np.zeros(0, np.int64), np.zeros(0)
-    for xyz in chunks:
-        order = np.argsort(z := np.append(z, xyz[:, 2]))
-        keys, first = np.unique(np.append(keys, cell_keys(xyz, SQUARE))[order], return_index=True)
-        z = z[order[first]]
-    return keys, z
+def _agree(ours: np.ndarray, theirs: np.ndarray, tile: Tile) -> bool:
+    """Whether a block and a tile have the same lowest heights where they overlap."""
 
+    def lowest(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        xyz = xyz[np.argsort(xyz[:, 2])]
+        keys, first = np.unique(cell_keys(xyz, SQUARE), return_index=True)
+        return keys, xyz[first, 2]
 
-def _agree(ours: tuple[np.ndarray, np.ndarray], theirs: tuple[np.ndarray, np.ndarray]) -> bool:
-    _, own, other = np.intersect1d(ours[0], theirs[0], True, return_indices=True)
-    return not len(own) or bool(np.median(np.abs(ours[1][own] - theirs[1][other])) < SAME_GROUND)
+    (keys, z), (other_keys, other_z) = lowest(ours[_outside(ours, tile) < 0]), lowest(theirs)
+    _, own, other = np.intersect1d(keys, other_keys, True, return_indices=True)
+    return not len(own) or bool(np.median(np.abs(z[own] - other_z[other])) < SAME_GROUND)

@@ -29,6 +29,7 @@ class Tile(NamedTuple):
     points: int
     box: np.ndarray | None = None  # The least and the largest x, y and z in metres, if placed.
     crs: str = ""
+    metres: float = 1  # In a unit of x, with the map's scale.
 
 
 def read_tile(
@@ -49,7 +50,9 @@ def read_tile(
     box = np.sort(file.box * metres, axis=0)
     is_placed = file.count and (box[1, :2] > box[0, :2]).all() and np.isfinite(box).all()
     is_placed = is_placed and (map_name or np.abs(box[:, :2]).max() > LOCAL)
-    return Tile(name, source, target, file.count, box if is_placed else None, map_name)
+    return Tile(
+        name, source, target, file.count, box if is_placed else None, map_name, round(metres[0], 4)
+    )
 
 
 def neighbours(tiles: list[Tile]) -> list[list[int]]:
@@ -93,7 +96,7 @@ def _close_pairs(tiles: list[Tile]) -> Iterator[tuple[int, int, float]]:
     for own, other, overlap in zip(
         placed[first[is_close]], placed[second[is_close]], overlaps[is_close], strict=True
     ):
-        if tiles[own].crs == tiles[other].crs:
+        if (tiles[own].crs, tiles[own].metres) == (tiles[other].crs, tiles[other].metres):
             yield int(own), int(other), float(overlap)
 
 
