@@ -100,6 +100,52 @@ def test_noise_is_found_and_disturbs_nothing(labels):
     assert np.mean(found[: len(XYZ)] != labels) < 0.01
 
 
+def test_noise_in_clumps_is_found():
+    rng, centre = np.random.default_rng(0), XYZ[SCENE.labels == 2].mean(0)
+    low = centre + rng.normal((0, 0, -8), (1.5, 1.5, 0.3), (120, 3))
+    high = centre + rng.normal((0, 0, 150), (5, 5, 2), (400, 3))
+    found = gauss_jax.segment(np.vstack([XYZ, low, high]))[len(XYZ) :]
+    assert np.mean(found[:120] == 7) > 0.95
+    assert np.mean(found[120:] == 18) > 0.95
+
+
+def test_a_deck_that_the_road_runs_on_to_is_a_bridge():
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(-60, 60, (2, 60_000))
+    valley = -9 * np.clip((25 - np.abs(x)) / 14, 0, 1) + 0.2 * np.sin(y / 9)
+    is_road = np.abs(y) < 5
+    z = np.where(is_road, 0, valley) + rng.normal(0, 0.02, len(x))
+    found = gauss_jax.segment(np.column_stack([x, y, z]), votes=1)
+    assert np.mean(found[is_road & (np.abs(x) < 22)] == 17) > 0.9
+    assert np.mean(np.isin(found[~is_road | (np.abs(x) > 28)], (2, 9))) > 0.97
+
+
+def test_brush_that_stops_most_pulses_does_not_raise_the_terrain():
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(0, 50, (25_000, 2))
+    tops = 1.3 + 0.4 * np.sin(xy * (1.1, 0.8)).sum(1)
+    heights = tops * rng.beta(2, 2, len(xy)) * (rng.random(len(xy)) > 0.08)
+    found = gauss_jax.segment(np.column_stack([xy, 0.2 * xy[:, 0] + heights]), votes=1)
+    assert np.mean(heights[found == 2] < 0.3) > 0.9
+    assert np.mean(found[heights == 0] == 2) > 0.7
+
+
+def test_feet_that_are_not_declared_are_refused():
+    town = generate_scene(np.random.default_rng(1), side=90, density=4).xyz
+    with pytest.raises(GaussJaxError, match="in feet; give --units"):
+        gauss_jax.segment(town / 0.3048, votes=1)
+    assert len(gauss_jax.segment(town / 0.3048, votes=1, units="m")) == len(town)
+
+
+def test_keeping_code_2_has_no_meaning_of_ground_for_other_classes(tmp_path, stored_runs):
+    model, data = gauss_jax.load(stored_runs / "stpc"), tile()
+    model.scheme = model.scheme._replace(is_asprs=False)
+    data.classification = is_kept = 2 * (np.arange(len(XYZ)) % 3 == 0)
+    data.write(tmp_path / "a.las")
+    kept, plain = (gauss_jax.segment(tmp_path / "a.las", model, keep=keep) for keep in ([2], []))
+    np.testing.assert_array_equal(kept, np.where(is_kept, 2, plain))
+
+
 def test_a_stray_at_the_origin_is_noise():
     assert gauss_jax.segment(np.vstack([XYZ + 7e5, np.zeros(3)]))[-1] == 7
 

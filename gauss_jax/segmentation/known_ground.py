@@ -29,3 +29,10 @@ class KeptGround:
             allowed[np.ix_(above > room, codes == asprs.WATER)] = False  # It lies below its banks.
             allowed[np.ix_(is_on, np.isin(codes, asprs.STANDING))] = False
         return allowed | ~allowed.any(1, keepdims=True)
+
+
+def demote_added_ground(labels: np.ndarray, region: Region) -> None:
+    """Changes the cloud's `labels` in place, so that only the file's own ground is ground."""
+    for chunk in region.chunks():
+        rows = chunk["index"][chunk["label"] != asprs.GROUND]
+        labels[rows[labels[rows] == asprs.GROUND]] = asprs.OTHER

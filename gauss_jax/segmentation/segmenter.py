@@ -1,9 +1,8 @@
 """Label every raw point of a cloud, region by region."""
 
 import functools
-import itertools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from gauss_jax.io import asprs
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.prefetch import prefetched
 from gauss_jax.segmentation.data.scheme import ClassScheme
-from gauss_jax.segmentation.known_ground import KeptGround
+from gauss_jax.segmentation.known_ground import KeptGround, demote_added_ground
 from gauss_jax.segmentation.model import build_network
 from gauss_jax.segmentation.paper.model import SegmentationNetwork
 from gauss_jax.segmentation.stages import Stages
@@ -124,21 +123,18 @@ class Segmenter:
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
             work = functools.partial(self._label_region, turns, keeps_ground, result)
-            done = _side_by_side(work, regions)
-            done = iter(
-                tqdm(done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet)
-            )
-            feet = np.concatenate([[], *itertools.islice(done, JUDGED_REGIONS)])
-            if checks_units and len(feet) > LEAST_PILLARS and feet.mean() > FEET_LOG_ODDS:
-                raise GaussJaxError(
-                    f"{name}: states no units, and by the size of its trees and houses it is in "
-                    "feet; give --units, as ft, us-ft or m"
+            with closing(_side_by_side(work, regions)) as done:
+                bar = tqdm(
+                    done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet
                 )
-            deque(done, 0)
+                feet = []
+                for number, own in enumerate(bar, 1):
+                    feet += [own] * (number <= JUDGED_REGIONS)
+                    if checks_units and number == min(JUDGED_REGIONS, len(regions)):
+                        _refuse_feet(np.concatenate(feet), name)
             if keeps_ground and self.stages.known_ground.is_complete:
-                for chunk in (chunk for region in regions for chunk in region.chunks()):
-                    rows = chunk["index"][chunk["label"] != asprs.GROUND]
-                    result.labels[rows[result.labels[rows] == asprs.GROUND]] = asprs.OTHER
+                for region in regions:
+                    demote_added_ground(result.labels, region)
             self._finish(regions, result)
         return result
 
@@ -225,7 +221,15 @@ class Segmenter:
         return np.random.default_rng(vote).permutation(len(cells))
 
 
-def _side_by_side[T](work: Callable[[Region], T], regions: list[Region]) -> Iterator[T]:
+def _refuse_feet(log_odds: np.ndarray, name: object) -> None:
+    if len(log_odds) > LEAST_PILLARS and log_odds.mean() > FEET_LOG_ODDS:
+        raise GaussJaxError(
+            f"{name}: states no units, and by the size of its trees and houses it is in feet; "
+            "give --units, as ft, us-ft or m"
+        )
+
+
+def _side_by_side[T](work: Callable[[Region], T], regions: list[Region]) -> Generator[T]:
     """Two at a time if memory allows, so that one's NumPy work overlaps the other's network."""
     is_light = all(region.point_count < LIGHT_REGION for region in regions)
     return prefetched(work, regions, 1 + is_light)
