@@ -13,9 +13,11 @@ from gauss_jax.segmentation.config import aerial_config
 
 def get_config() -> ConfigDict:
     config = aerial_config()
-    config.train.update(init_from="aerial", steps=300, checkpoint_every=100)
+    config.train.update(init_from="aerial", steps=250, checkpoint_every=100)
     config.data.update(teacher="aerial", infer_meanings=True, validation="", held_out_area=0.2)
     # Scenes with generated houses, bridges and wires keep the model from forgetting those.
     config.data.update(remixes=60, real_share=0.5, thinning=(), feet=0.05, focus=0.2)
-    config.optimizer.update(learning_rate=1e-3, weight_decay=0.0)
+    # Batch norm's statistics of one forest would not suit a town.
+    config.train.frozen_statistics = True
+    config.optimizer.update(name="adam", learning_rate=2e-4, weight_decay=0.0)
     return config

@@ -56,6 +56,11 @@ def with_strays(chunks: list[Points]) -> list[Points]:
     return [*chunks, Points(noise, np.repeat(asprs.NOISE, len(noise) // 2))]
 
 
+def with_origin(chunks: list[Points]) -> list[Points]:
+    """With a point whose position was lost."""
+    return [*chunks, Points(np.zeros((1, 3)), np.array([asprs.LOW_NOISE]))]
+
+
 def plateau(rng: np.random.Generator) -> Points:
     """Bare land, with a wide level top on steep sides."""
     x, y = rng.uniform(-160, 160, (2, 100_000))
@@ -77,6 +82,7 @@ def main(*paths: str) -> None:
     tiles, rules = [[*cloud.read()] for cloud in files], "denoising flush_roofs mounds lakes"
     for title, clouds, keeps_ground, names in (
         ("Held-out tiles, with strays", [*map(with_strays, tiles)], False, "denoising"),
+        ("Held-out tiles, with a point at 0", [*map(with_origin, tiles)], False, "far_strays"),
         ("Scenes", scenes, False, rules),
         ("Plateaus", plateaus, False, "flush_roofs"),
         ("Scenes, with --keep 2", scenes, True, "known_ground"),

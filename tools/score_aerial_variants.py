@@ -4,7 +4,8 @@ python tools/score_aerial_variants.py TILE.laz ...
 
 It gives the three-class mIoU on bare, thinned and tilted copies. Then it adds 0.1% of points 2 to
 50 m underground and as many 60 to 400 m up, and gives the share of those that is found, and the
-share of the others that enters or leaves the ground or the buildings.
+share of the others that enters or leaves the ground or the buildings. Last, it gives the share
+that is right of the points whose confidence is above 0.95, with all vegetation as one class.
 """
 
 import sys
@@ -53,13 +54,18 @@ def strays(xyz: np.ndarray, true: np.ndarray) -> np.ndarray:
 
 def with_noise(xyz: np.ndarray, true: np.ndarray) -> dict[str, float]:
     noise = strays(xyz, true)
-    before, after = gauss_jax.segment(xyz), gauss_jax.segment(np.vstack([xyz, noise]))
+    before, confidence = gauss_jax.segment(xyz, return_confidence=True)
+    after = gauss_jax.segment(np.vstack([xyz, noise]))
+    is_right = (before == true) | (asprs.is_vegetation(before) & asprs.is_vegetation(true))
+    is_sure = (confidence > 0.95) & np.isin(true, CODES[CODES != asprs.OTHER])
     moved = [
         (before == code) != (after[: len(xyz)] == code) for code in (asprs.GROUND, asprs.BUILDING)
     ]
     return {
         "noise found": np.isin(after[len(xyz) :], asprs.NOISE).mean(),
         "others moved": np.any(moved, 0).mean(),
+        "sure": is_sure.mean(),
+        "right": is_right[is_sure].mean(),
     }
 
 

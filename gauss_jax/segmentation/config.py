@@ -73,7 +73,7 @@ def stpc_config() -> ConfigDict:
             "drop_attributes": 0.0,
             "votes": 3,
         },
-        train={"epochs": 100, "batch_size": 6, "checkpoint_every": 250},
+        train={"epochs": 100, "batch_size": 6, "checkpoint_every": 250, "frozen_statistics": False},
         optimizer={"learning_rate": 0.01, "epoch_decay": 0.95, "dictionary_rate": 0.01},
         stages=asdict(Stages()),
     )

@@ -111,7 +111,12 @@ def _predict(
     def run(method: str, part: Batch, *more: Any) -> Any:
         inputs = jnp.concatenate(part["features"]), end_to_end(part["levels"], examples.mask)
         return model.apply(
-            variables | changed, *inputs, True, *more, method=method, mutable="batch_stats"
+            variables | changed,
+            *inputs,
+            not config.train.frozen_statistics,
+            *more,
+            method=method,
+            mutable="batch_stats",
         )
 
     if pillars := batch.get("pillars"):
