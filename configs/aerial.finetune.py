@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.train.update(init_from="aerial", steps=250, checkpoint_every=100)
     config.data.update(teacher="aerial", infer_meanings=True, validation="", held_out_area=0.2)
     # Scenes with generated houses, bridges and wires keep the model from forgetting those.
-    config.data.update(remixes=60, real_share=0.5, thinning=(), feet=0.05, focus=0.2)
+    config.data.update(remixes=60, real_share=0.5, thinning=(), focus=0.2)
     # Batch norm's statistics of one forest would not suit a town.
     config.train.frozen_statistics = True
     config.optimizer.update(name="adam", learning_rate=2e-4, weight_decay=0.0)

@@ -13,5 +13,4 @@ from gauss_jax.segmentation.config import aerial_config
 def get_config() -> ConfigDict:
     config = aerial_config()
     config.data.teacher = config.train.get_ref("init_from")
-    config.data.feet = 0.07
     return config

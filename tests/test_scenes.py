@@ -53,8 +53,9 @@ def test_each_class_lies_where_it_should_against_the_ground(scenes):
         heights.append(xyz[:, 2] - ground[nearest % len(ground), 2])
     gaps, heights = np.concatenate(gaps), np.concatenate(heights)
     labels = np.concatenate([scene.labels for scene in scenes])
-    for code in (asprs.BUILDING, asprs.BRIDGE):  # Seen from above, they hide the ground.
-        assert np.mean(gaps[labels == code] < 0.2) < 0.05
+    # Seen from above, they hide the ground, but for oblique pulses under the edge of a deck.
+    assert np.mean(gaps[labels == asprs.BUILDING] < 0.2) < 0.05
+    assert np.mean(gaps[labels == asprs.BRIDGE] < 0.2) < 0.15
     bounds = {
         3: (-0.5, 1),
         4: (0, 2.2),

@@ -2,8 +2,7 @@
 
     python -m tools.ablate_aerial TILE.laz ...
 
-The tiles are those that training held out. It scores them, new scenes remixed from them, and
-generated plateaus.
+The tiles are those that training held out. It scores them, and new scenes remixed from them.
 """
 
 import functools
@@ -26,7 +25,7 @@ from gauss_jax.segmentation.scenes.tiles import read_tile
 from tools.ablation import ablation, remembered
 from tools.score_aerial_variants import strays
 
-SCENES, PLATEAUS = 40, 8
+SCENES = 24
 SCORED = {
     "building": asprs.BUILDING,
     "water": asprs.WATER,
@@ -61,15 +60,6 @@ def with_origin(chunks: list[Points]) -> list[Points]:
     return [*chunks, Points(np.zeros((1, 3)), np.array([asprs.LOW_NOISE]))]
 
 
-def plateau(rng: np.random.Generator) -> Points:
-    """Bare land, with a wide level top on steep sides."""
-    x, y = rng.uniform(-160, 160, (2, 100_000))
-    rim = rng.uniform(60, 110) + 8 * np.sin(rng.integers(3, 7) * np.arctan2(y, x)) + np.sin(x / 2)
-    z = rng.uniform(8, 25) * np.clip((rim - np.hypot(x, y)) / rng.uniform(4, 12), 0, 1)
-    z += np.sin(y / 17) / 3 + rng.normal(0, 0.03, len(x))
-    return Points(np.column_stack([x, y, z]), np.full(len(x), asprs.GROUND))
-
-
 def main(*paths: str) -> None:
     segmenter._embedded, coarse._predict = map(remembered, (segmenter._embedded, coarse._predict))
     model = gauss_jax.load("aerial")
@@ -78,13 +68,11 @@ def main(*paths: str) -> None:
     ]
     sources = [*filter(None, (read_tile(cloud, []) for cloud in files))]
     scenes = [[remix(sources, random_stream(0, "ablation", k))] for k in range(SCENES)]
-    plateaus = [[plateau(random_stream(0, "plateau", k))] for k in range(PLATEAUS)]
-    tiles, rules = [[*cloud.read()] for cloud in files], "denoising flush_roofs mounds lakes"
+    tiles, rules = [[*cloud.read()] for cloud in files], "denoising ground_prior flush_roofs lakes"
     for title, clouds, keeps_ground, names in (
         ("Held-out tiles, with strays", [*map(with_strays, tiles)], False, "denoising"),
         ("Held-out tiles, with a point at 0", [*map(with_origin, tiles)], False, "far_strays"),
         ("Scenes", scenes, False, rules),
-        ("Plateaus", plateaus, False, "flush_roofs"),
         ("Scenes, with --keep 2", scenes, True, "known_ground"),
     ):
         score = functools.partial(figures, clouds, keeps_ground)

@@ -12,8 +12,8 @@ from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io import asprs
-from gauss_jax.io.cloud import ASSUMED_METRES, UNLABELLED, Points, colour_bytes, in_chunks
-from gauss_jax.io.points import file_units, read_points
+from gauss_jax.io.cloud import UNLABELLED, Points, colour_bytes, in_chunks
+from gauss_jax.io.points import read_points
 from gauss_jax.segmentation.classes import vendor_noise
 from gauss_jax.segmentation.segmenter import Labelling, Segmenter, load_model
 from gauss_jax.training.runs import as_model
@@ -60,8 +60,7 @@ def segment(
     if isinstance(points, str | os.PathLike):
         path, keeping = Path(points), Keeping(tuple(keep), relabel_all)
         chunks = read_points(path, units, model.own_codes, columns, crs)
-        is_assumed = file_units(path, units, columns, crs) is ASSUMED_METRES
-        result, is_kept = label_points(model, chunks, path, keeping, votes, checks_units=is_assumed)
+        result, is_kept = label_points(model, chunks, path, keeping, votes)
         report_kept(path, result.labels, is_kept, keeping)
     elif keep:
         raise GaussJaxError("keep: an array has no classes to keep; give a file")
@@ -84,7 +83,7 @@ def segment(
         rgb = None if rgb is None else colour_bytes(np.asarray(rgb))
         intensity = None if intensity is None else np.asarray(intensity)
         chunks = in_chunks(Points(xyz, rgb=rgb, intensity=intensity))
-        result = model.label(chunks, "points", votes, checks_units=not (units or crs))
+        result = model.label(chunks, "points", votes)
     labels = result.labels.astype(np.int32)
     return (labels, result.confidence.astype(np.float32)) if return_confidence else labels
 
@@ -96,7 +95,6 @@ def label_points(
     keeping: Keeping,
     votes: int | None,
     quiet: bool = False,
-    checks_units: bool = False,
 ) -> tuple[Labelling, np.ndarray]:
     """Labels for the points of a file, and a mask of those that kept their own."""
     kept: list[tuple[np.ndarray, np.ndarray]] = []
@@ -122,7 +120,7 @@ def label_points(
             yield points
 
     keeps_ground = model.scheme.is_asprs and asprs.GROUND in keeping.codes
-    result = model.label(marked(), path, votes, keeps_ground, quiet, checks_units)
+    result = model.label(marked(), path, votes, keeps_ground, quiet)
     is_kept, labels = map(np.concatenate, zip(*kept, strict=True))
     result.labels[is_kept], result.confidence[is_kept] = labels, 0
     return result, is_kept

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int
 
 from gauss_jax.io import asprs
@@ -13,7 +12,7 @@ from gauss_jax.layers.stpc import atom_correlation
 from gauss_jax.training.loss import Loss
 from gauss_jax.training.source import Batch
 
-IMPOSSIBLE, UNITS_WEIGHT = -1e9, 0.5
+IMPOSSIBLE = -1e9
 
 
 class Prediction(NamedTuple):
@@ -21,7 +20,6 @@ class Prediction(NamedTuple):
     embedding: Float[Array, "n width"]  # Before dropout.
     atoms: Float[Array, "layers M c"] | None  # If the network has a dictionary to decorrelate.
     coarse_logits: Float[Array, "pillars kinds"] | None  # If it has a coarse network.
-    feet: Float[Array, " pillars"] | None = None  # If that learns to tell the units.
 
 
 class SegmentationLoss(Loss):
@@ -49,9 +47,6 @@ class SegmentationLoss(Loss):
                 [asprs.CLASSES[c].kind for c in self.codes]
             ]
             terms["coarse"] = entropy(prediction.coarse_logits, crop["pillars"]["classes"], in_kind)
-        if prediction.feet is not None:
-            losses = optax.sigmoid_binary_cross_entropy(prediction.feet, crop["pillars"]["in_feet"])
-            terms["units"] = UNITS_WEIGHT * losses.mean(where=crop["pillars"]["levels"][0].mask)
         if prediction.atoms is not None:
             layers, count, _ = prediction.atoms.shape
             correlation = atom_correlation(prediction.atoms, self.decorrelation == "squared")

@@ -14,12 +14,7 @@ def build_network(
     config: ConfigDict, kind: type[SegmentationNetwork], classes: int, **options: Any
 ) -> SegmentationNetwork:
     """One of this kind, or the module that `model.module` names."""
-    given = {
-        "classes": classes,
-        "grid": config.data.grid,
-        "units_head": bool(config.data.feet),
-        **options,
-    }
+    given = {"classes": classes, "grid": config.data.grid, **options}
     base = nn.Module if kind is SegmentationNetwork else kind
     network: Any = build_module("model", config.model.to_dict(), kind, base, **given)
     if not (hasattr(network, "embed") and hasattr(network, "classify")):

@@ -1,8 +1,7 @@
 """Label every raw point of a cloud, region by region."""
 
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -36,7 +35,6 @@ from gauss_jax.training.task import Variables
 RAW_BLOCK = 16_384
 LIGHT_REGION = 5_000_000  # Points.
 VOTED_POINTS, MOST_VOTES = 1_000_000, 4  # By default a small cloud gets the time of a larger one.
-JUDGED_REGIONS, LEAST_PILLARS, FEET_LOG_ODDS = 6, 2000, 0.0
 GOLDEN_ANGLE = 2.399963
 
 Context = Callable[[np.ndarray, int], Any]  # From cells and a padded size to further inputs.
@@ -100,9 +98,11 @@ class Segmenter:
 
     def _gains(self) -> np.ndarray:
         """By true and chosen class. Any class of the right group gains as much."""
-        stage, gains = self.stages.ground_cost, self.scheme.linked(self.config.data.groups)
-        costly = np.outer(np.isin(self.codes, asprs.STANDING), np.isin(self.codes, asprs.TERRAIN))
-        return gains - np.float32(stage.enabled * stage.cost) * costly
+        stage, gains = self.stages.ground_prior, self.scheme.linked(self.config.data.groups)
+        if stage.enabled:
+            pairs = np.ix_(self.codes == asprs.LOW, np.isin(self.codes, asprs.TERRAIN))
+            gains[pairs] += 1 - 1 / stage.factor
+        return gains
 
     def label(
         self,
@@ -111,10 +111,8 @@ class Segmenter:
         votes: int | None = None,
         keeps_ground: bool = False,
         quiet: bool = False,
-        checks_units: bool = False,
     ) -> Labelling:
-        """With `keeps_ground`, the points labelled as ground are trusted, and inform the rest.
-        With `checks_units`, a cloud that seems to be in feet is refused."""
+        """With `keeps_ground`, the points labelled as ground are trusted, and inform the rest."""
         reading = tqdm(
             chunks, "Reading", unit=" million points", delay=3, leave=False, disable=quiet
         )
@@ -123,15 +121,10 @@ class Segmenter:
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
             work = functools.partial(self._label_region, turns, keeps_ground, result)
-            with closing(_side_by_side(work, regions)) as done:
-                bar = tqdm(
-                    done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet
-                )
-                feet = []
-                for number, own in enumerate(bar, 1):
-                    feet += [own] * (number <= JUDGED_REGIONS)
-                    if checks_units and number == min(JUDGED_REGIONS, len(regions)):
-                        _refuse_feet(np.concatenate(feet), name)
+            done = _side_by_side(work, regions)
+            list(
+                tqdm(done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet)
+            )
             if keeps_ground and self.stages.known_ground.is_complete:
                 for region in regions:
                     demote_added_ground(result.labels, region)
@@ -140,13 +133,11 @@ class Segmenter:
 
     def _label_region(
         self, turns: list[np.ndarray], keeps_ground: bool, result: Labelling, region: Region
-    ) -> np.ndarray:
-        """Writes into `result`. Returns the log-odds that it is in feet, at each place judged."""
+    ) -> None:
         grid = subsample(region, self.tiling)
         embeddings, rows = self._embed(grid, region, turns), np.arange(len(grid.keys))
         for block, _, found in self._classify(region, grid, embeddings, turns, keeps_ground, rows):
             result.labels[block["index"]], result.confidence[block["index"]] = found
-        return np.zeros(0)
 
     def _finish(self, regions: list[Region], result: Labelling) -> None:
         """Once every region has its labels."""
@@ -221,15 +212,7 @@ class Segmenter:
         return np.random.default_rng(vote).permutation(len(cells))
 
 
-def _refuse_feet(log_odds: np.ndarray, name: object) -> None:
-    if len(log_odds) > LEAST_PILLARS and log_odds.mean() > FEET_LOG_ODDS:
-        raise GaussJaxError(
-            f"{name}: states no units, and by the size of its trees and houses it is in feet; "
-            "give --units, as ft, us-ft or m"
-        )
-
-
-def _side_by_side[T](work: Callable[[Region], T], regions: list[Region]) -> Generator[T]:
+def _side_by_side(work: Callable[[Region], None], regions: list[Region]) -> Iterator[None]:
     """Two at a time if memory allows, so that one's NumPy work overlaps the other's network."""
     is_light = all(region.point_count < LIGHT_REGION for region in regions)
     return prefetched(work, regions, 1 + is_light)

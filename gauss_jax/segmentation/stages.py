@@ -28,11 +28,10 @@ class KnownGround(Stage):
 
 
 @dataclass(frozen=True)
-class GroundCost(Stage):
-    """A bush or roof that passes for ground spoils the terrain, and a missed ground point hardly
-    does. So the decision is cost-sensitive (Elkan 2001)."""
+class GroundPrior(Stage):
+    """The loss weighs rare classes up, so the network underrates the ground beside low plants."""
 
-    cost: float = 0.0  # Added to that of any other mistake, which is 1.
+    factor: float = 1.0  # On the odds of ground against low vegetation, when a class is chosen.
 
 
 @dataclass(frozen=True)
@@ -42,17 +41,6 @@ class FlushRoofs(Stage):
     share: float = 0.7
     step: float = 0.8  # Within this height,
     run: float = 3.0  # and this distance.
-
-
-@dataclass(frozen=True)
-class Mounds(Stage):
-    """Unsure ground that drops steeply on most sides takes the class of what is around it."""
-
-    step: float = 0.3  # A drop is steep if it exceeds this plus a slope of `steepest`.
-    steepest: float = 0.4
-    largest_area: float = 60.0
-    dropping_share: float = 0.8  # Of its outline.
-    sure: float = 0.8  # A mean confidence that leaves it alone.
 
 
 @dataclass(frozen=True)
@@ -81,8 +69,7 @@ class FarStrays(Stage):
 class Stages:
     denoising: Denoising = Denoising()
     known_ground: KnownGround = KnownGround()
-    ground_cost: GroundCost = GroundCost()
+    ground_prior: GroundPrior = GroundPrior()
     flush_roofs: FlushRoofs = FlushRoofs()
-    mounds: Mounds = Mounds()
     lakes: Lakes = Lakes()
     far_strays: FarStrays = FarStrays()

@@ -105,7 +105,7 @@ def _predict(
 ) -> tuple[Prediction, Batch, Variables]:
     """The network runs once, on the crops laid end to end, so that batch norm sees them all."""
     model, batch = network(axis_name=examples.axis_name), examples.batch
-    count, context, coarse_logits, feet, atoms = len(examples.mask), None, None, None, None
+    count, context, coarse_logits, atoms = len(examples.mask), None, None, None
     changed: Variables = {}
 
     def run(method: str, part: Batch, *more: Any) -> Any:
@@ -122,7 +122,6 @@ def _predict(
     if pillars := batch.get("pillars"):
         prediction, changed = run("predict_coarse", pillars)
         coarse_logits = prediction.logits.reshape(*pillars["classes"].shape, -1)
-        feet = prediction.feet.reshape(count, -1) if config.data.feet else None
         starts = pillars["classes"].shape[1] * jnp.arange(count)[:, None]
         of_cells = (pillars["of_cells"] + starts).ravel()
         context = cell_context(prediction, of_cells, jnp.concatenate(pillars["from_lowest"]))
@@ -139,7 +138,7 @@ def _predict(
     ):
         shared: Any = model.apply(variables, method="layer_atoms")
         atoms = jnp.broadcast_to(shared, (count, *shared.shape))
-    return Prediction(logits, embedding, atoms, coarse_logits, feet), batch, dict(changed)
+    return Prediction(logits, embedding, atoms, coarse_logits), batch, dict(changed)
 
 
 def build_task(config: ConfigDict) -> Task:
@@ -201,7 +200,6 @@ def build_task(config: ConfigDict) -> Task:
         cpu_micro_batch=max(1, CPU_POINTS_PER_PASS // crops.points),
         split=_split(source, training),
         summary=summary if data.teacher and data.held_out_area else None,
-        optional_layers=("units",),
         rate_factors={"dictionary": config.optimizer.dictionary_rate},
         shares_outputs=lambda pretrained: np.array_equal(pretrained["constants"]["codes"], codes),
     )

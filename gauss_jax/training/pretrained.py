@@ -26,8 +26,6 @@ def adopt_pretrained(config: ConfigDict, task: Task, fresh: Variables) -> Variab
             module == task.output_layer and not keeps_output
         ):
             continue
-        if module in task.optional_layers and key not in pretrained:
-            continue
         if key not in pretrained or pretrained[key].shape != array.shape:
             raise GaussJaxError(
                 f"{source}: has another architecture; it has no {key} of shape {array.shape}"

@@ -61,8 +61,6 @@ class Task:
     # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
     shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
     output_layer: str = "output"
-    # Layers that start afresh if a pretrained model lacks them.
-    optional_layers: tuple[str, ...] = ()
     # The values that stored runs take for the keys that they lack.
     defaults: ConfigDict | None = None
     # The content of the data, unless it is generated.

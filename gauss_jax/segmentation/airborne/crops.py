@@ -61,8 +61,6 @@ class AirborneCrops(Crops):
             "of_cells": padded(of_cells, data.crop_points),
             "from_lowest": padded(from_lowest, data.crop_points),
         }
-        if data.feet:
-            pillars["in_feet"] = np.array(self._regions[index].in_feet, np.float32)
         return {"pillars": pillars}
 
     @staticmethod

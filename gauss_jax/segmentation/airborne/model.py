@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from gauss_jax.io.asprs import Kind
-from gauss_jax.layers.linear import linear
 from gauss_jax.layers.neighbours import gather
 from gauss_jax.segmentation.paper.model import SegmentationNetwork
 from gauss_jax.segmentation.tiling.pillars import PILLAR_CELLS
@@ -25,13 +24,10 @@ class CoarsePrediction(NamedTuple):
     logits: Float[Array, "pillars kinds"]
     plane: Float[Array, "pillars 3"]  # The terrain's slopes in x and y, and its relative height.
     support: Float[Array, "pillars 1"]  # How much terrain that plane rests on.
-    feet: Float[Array, "pillars 1"]  # The log-odds that the cloud is in feet, not metres.
 
 
 class AirborneNetwork(SegmentationNetwork):
     """The fine network, with the coarse one inside it. Both have the same `model` settings."""
-
-    units_head: bool = False
 
     def setup(self) -> None:
         super().setup()
@@ -46,7 +42,6 @@ class AirborneNetwork(SegmentationNetwork):
             "point_head": False,
         }
         self.terrain = SegmentationNetwork(**shared | own)
-        self.units = linear(1, None, jnp.float32)
 
     def predict_coarse(
         self, features: Array, levels: list[Level], train: bool = False
@@ -58,8 +53,7 @@ class AirborneNetwork(SegmentationNetwork):
         embedding = self.terrain.embed(features, taller, train)
         logits = self.terrain.output(embedding)
         is_terrain = jax.nn.softmax(jax.lax.stop_gradient(logits))[:, : Kind.WATER + 1].sum(-1)
-        feet = self.units(embedding) if self.units_head else jnp.full((len(logits), 1), -jnp.inf)
-        return CoarsePrediction(embedding, logits, *terrain_planes(levels[0], is_terrain), feet)
+        return CoarsePrediction(embedding, logits, *terrain_planes(levels[0], is_terrain))
 
     def embed_in_context(self, features: Array, levels: list[Level], *coarse: Any) -> Array:
         """`coarse` is the arguments of `cell_context`."""
@@ -96,7 +90,7 @@ def cell_context(
     from_lowest: Float[Array, "cells 3"],
 ) -> Array:
     """Each cell's share of the prediction, given its pillar and its offset from that."""
-    embedding, logits, plane, support = (gather(part, pillars) for part in prediction[:4])
+    embedding, logits, plane, support = (gather(part, pillars) for part in prediction)
     on_terrain = (from_lowest[:, :2] * plane[:, :2]).sum(1) + plane[:, 2]
     heights = jnp.stack([from_lowest[:, 2] - on_terrain, from_lowest[:, 2]], 1).clip(-500, 500)
     sure = support / (support + 0.02)

@@ -26,7 +26,7 @@ class AirborneSegmenter(Segmenter):
 
     def _label_region(
         self, turns: list[np.ndarray], keeps_ground: bool, result: Labelling, region: Region
-    ) -> np.ndarray:
+    ) -> None:
         whole = subsample(region, self.tiling)
         coarse = CoarseLabeller(self.model, self.variables, self.config)
         clean = coarse.denoised(whole, self.stages.denoising)
@@ -51,9 +51,8 @@ class AirborneSegmenter(Segmenter):
             found.labels[is_noise] = clean.noise[cells[is_noise]]
             found.confidence[is_noise] = clean.chance[cells[is_noise]]
             result.labels[block["index"]], result.confidence[block["index"]] = found
-            patches.add(block, cells, *found, keeps_ground)
+            patches.add(block, cells, found.labels, keeps_ground)
         patches.apply_rules(*result, self.stages)
-        return np.ravel(clean.prediction.feet)
 
     def _finish(self, regions: list[Region], result: Labelling) -> None:
         stage, counts = self.stages.far_strays, [region.point_count for region in regions]

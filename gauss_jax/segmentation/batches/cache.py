@@ -39,7 +39,6 @@ class CachedRegion(NamedTuple):
     codes: np.ndarray  # The labels that occur.
     counts: np.ndarray  # Of each.
     examples: np.ndarray  # (codes, EXAMPLES, 3)
-    in_feet: bool
 
     @property
     def pillar_path(self) -> Path:
@@ -51,21 +50,17 @@ def cached_regions(clouds: list[Cloud], data: ConfigDict) -> list[CachedRegion]:
     folders = prefetched(partial(_cached, root=root, data=data), clouds, usable_cores())
     regions = []
     folders = tqdm(folders, "Subsampling", len(clouds), False, unit="cloud", delay=2, disable=None)
-    for cloud, folder in zip(clouds, folders, strict=True):
+    for folder in folders:
         for path in sorted(folder.glob("*.npz")):
             with np.load(path) as summary:
-                regions.append(
-                    CachedRegion(path.with_suffix(".npy"), **summary, in_feet=cloud.in_feet)
-                )
+                regions.append(CachedRegion(path.with_suffix(".npy"), **summary))
     return regions
 
 
 def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
     settings = Tiling.of(data), data.thinning, data.classes, data.ignore, data.meanings
     names = [path.name for path in cloud.files]  # They choose the reader, and the rules for codes.
-    key = repr(
-        (LAYOUT_VERSION, cloud.name, cloud.recipe, cloud.in_feet, names, cloud.digest(), settings)
-    )
+    key = repr((LAYOUT_VERSION, cloud.name, cloud.recipe, names, cloud.digest(), settings))
     folder = root / content_digest(key.encode())
     if not (folder / "complete").exists():  # Two processes that both get here write the same.
         with writing(root):

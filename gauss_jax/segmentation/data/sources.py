@@ -30,7 +30,6 @@ class Cloud(NamedTuple):
     submission: str = ""  # For a cloud without labels: where its predictions belong.
     recipe: str = ""  # What it depends on, besides its files.
     is_generated: bool = False
-    in_feet: bool = False  # If so, it shows the network a cloud in the wrong units.
 
     @property
     def source(self) -> object:

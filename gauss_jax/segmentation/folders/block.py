@@ -18,7 +18,7 @@ from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io import asprs
-from gauss_jax.io.cloud import ASSUMED_METRES, Points, Units, chosen_rows
+from gauss_jax.io.cloud import Points, Units, chosen_rows
 from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
 from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
 from gauss_jax.io.points import file_crs, file_units, preview_points, read_points
@@ -274,9 +274,8 @@ class _Cloud:
                     yield chunk
                 self.rows[name] = slice(start, sum(map(len, flagged)))
 
-        is_assumed = options.units_of(path) is ASSUMED_METRES
         result, self.is_kept = label_points(
-            block.model, chunks(), path, options.keeping, options.votes, options.quiet, is_assumed
+            block.model, chunks(), path, options.keeping, options.votes, options.quiet
         )
         del self.rows[""]
         self.labels, self.confidence = result

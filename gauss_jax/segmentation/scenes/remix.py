@@ -86,7 +86,14 @@ def remixed_clouds(clouds: list[Cloud], data: ConfigDict) -> list[Cloud]:
     files = tuple(file for cloud in clouds for file in cloud.files)
     recipe = " ".join([RECIPE, *(cloud.recipe for cloud in clouds)])
     return [
-        Cloud(f"remix {k}", files, functools.partial(read, k), "", recipe, True, in_feet(k))
+        Cloud(
+            f"remix {k}",
+            files,
+            functools.partial(read, k),
+            "",
+            recipe + " in feet" * in_feet(k),
+            True,
+        )
         for k in range(data.remixes)
     ]
 
