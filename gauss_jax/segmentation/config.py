@@ -133,6 +133,5 @@ def aerial_config() -> ConfigDict:
     config.data.update(remixes=150, thinning=(12.0, 4.0, 1.0), steps_per_epoch=500)
     config.data.update(balance=0.9, focus=0.4, stretch=0.15, slope=0.0)
     config.model.neighbours = 12
-    config.stages.ground_prior.factor = 1.7
     config.train.batch_size = 6
     return config

@@ -58,18 +58,17 @@ def _decide(
     variables: Any,
     votes: Any,
     allowed: Any,
-    gains: Any,
+    together: Any,
     counted: Any,
 ) -> Any:
-    """Average the votes; take the class of highest expected gain, and of equals the likeliest.
-    Returns that class, and the summed probability of the classes that are `counted` for it."""
+    """Average the votes; take the likeliest group of classes, then its likeliest class. Returns
+    that class, and the summed probability of the classes that are `counted` for it."""
     with jax.default_matmul_precision("highest"):
         logits: Any = [model.apply(variables, *vote, method="classify") for vote in votes]
         probabilities = sum(map(jax.nn.softmax, logits)) / len(votes)
         probabilities = jnp.where(allowed, probabilities + 1e-20, 0)
         probabilities /= probabilities.sum(-1, keepdims=True)
-        expected = probabilities @ gains + 1e-3 * probabilities
-        best = jnp.where(allowed, expected, -jnp.inf).argmax(-1)
+        best = jnp.where(allowed, probabilities @ together + 1e-3 * probabilities, 0).argmax(-1)
     return best, (probabilities * counted[best]).sum(-1)
 
 
@@ -89,20 +88,13 @@ class Segmenter:
         self.codes, self.tiling = self.scheme.codes, Tiling.of(config.data)
         self.model = build_network(config, self.network_type, len(self.codes))
         self.stages = stored_stages(Stages(), config.stages)
+        self._together = self.scheme.linked(config.data.groups)
         self._counted = self.scheme.linked([asprs.VEGETATION] * config.data.vegetation_by_height)
 
     @property
     def own_codes(self) -> list[int]:
         """Those that it may replace in a file."""
         return [*self.scheme.names]
-
-    def _gains(self) -> np.ndarray:
-        """By true and chosen class. Any class of the right group gains as much."""
-        stage, gains = self.stages.ground_prior, self.scheme.linked(self.config.data.groups)
-        if stage.enabled:
-            pairs = np.ix_(self.codes == asprs.LOW, np.isin(self.codes, asprs.TERRAIN))
-            gains[pairs] += 1 - 1 / stage.factor
-        return gains
 
     def label(
         self,
@@ -155,7 +147,7 @@ class Segmenter:
     ) -> Iterator[tuple[np.ndarray, np.ndarray, Labelling]]:
         """Blocks of the core's points, their cells and their labels. `rows` gives each cell's row
         of the embeddings."""
-        data, stage, gains = self.config.data, self.stages.known_ground, self._gains()
+        data, stage = self.config.data, self.stages.known_ground
         known = KeptGround(region, stage) if keeps_ground and stage.enabled else None
         cores = (chunk.compress(chunk["is_core"]) for chunk in region.chunks())
         for block in (c[k : k + RAW_BLOCK] for c in cores for k in range(0, len(c), RAW_BLOCK)):
@@ -169,7 +161,9 @@ class Segmenter:
             allowed = np.ones((RAW_BLOCK, len(self.codes)), bool)
             if known:
                 allowed[: len(block)] = known.allowed(block, self.codes)
-            found = _decide(self.model, self.variables, votes, allowed, gains, self._counted)
+            found = _decide(
+                self.model, self.variables, votes, allowed, self._together, self._counted
+            )
             best, confidence = (np.asarray(part)[: len(block)] for part in found)
             is_kept = keeps_ground & (block["label"] == asprs.GROUND)
             labels = np.where(is_kept, asprs.GROUND, self.codes[best])

@@ -28,13 +28,6 @@ class KnownGround(Stage):
 
 
 @dataclass(frozen=True)
-class GroundPrior(Stage):
-    """The loss weighs rare classes up, so the network underrates the ground beside low plants."""
-
-    factor: float = 1.0  # On the odds of ground against low vegetation, when a class is chosen.
-
-
-@dataclass(frozen=True)
 class FlushRoofs(Stage):
     """A roof is a plateau if this share of its outline meets the ground."""
 
@@ -69,7 +62,6 @@ class FarStrays(Stage):
 class Stages:
     denoising: Denoising = Denoising()
     known_ground: KnownGround = KnownGround()
-    ground_prior: GroundPrior = GroundPrior()
     flush_roofs: FlushRoofs = FlushRoofs()
     lakes: Lakes = Lakes()
     far_strays: FarStrays = FarStrays()
