@@ -1,8 +1,6 @@
-"""The shipped model for airborne LiDAR, exactly; docs/model-aerial.md lists its tiles and scores.
+"""The shipped model for airborne LiDAR. docs/model-aerial.md has its command, tiles and scores.
 
-python train.py --config=configs/aerial.shipped.py --config.data.path=FOLDER
-
-It takes about 80 minutes on 2 cores. Expect 4% of errors in the ISPRS filter test.
+It continues from the weights of version 0.3.0, for about 70 minutes on 2 cores.
 """
 
 from ml_collections import ConfigDict

@@ -105,3 +105,13 @@ def test_evaluate_scores_partial_scans_and_fits(real_data, tmp_path):
     fit, moved = clouds["registration"]["means"].values()
     assert fit["vertex error"] < min(0.01, moved["vertex error"])
     assert fit["surface distance"] < 0.0005
+
+
+@pytest.mark.slow
+def test_forests_and_bridges_are_as_good_as_their_card(real_data, tmp_path):
+    headline, tiles = aerial_report(real_data, "aerial_hard", tmp_path)
+    assert headline["terrain error"] < (1 + SLACK) * stated("aerial", "Terrain error on eight")
+    for name in ("no_viaduct", "us_ky_motorway"):
+        assert tiles[name]["IoU"]["bridge"] > (1 - SLACK) * stated(
+            "aerial", f"Bridge IoU in `{name}`"
+        )
