@@ -37,6 +37,17 @@ class FlushRoofs(Stage):
 
 
 @dataclass(frozen=True)
+class Mounds(Stage):
+    """Unsure ground that drops steeply on most sides takes the class of what is around it."""
+
+    step: float = 0.3  # A drop is steep if it exceeds this plus a slope of `steepest`.
+    steepest: float = 0.4
+    largest_area: float = 60.0
+    dropping_share: float = 0.8  # Of its outline.
+    sure: float = 0.8  # A mean confidence that leaves it alone.
+
+
+@dataclass(frozen=True)
 class Lakes(Stage):
     """Water must be level and lie below its banks; the rest of such a pool is water too."""
 
@@ -63,5 +74,6 @@ class Stages:
     denoising: Denoising = Denoising()
     known_ground: KnownGround = KnownGround()
     flush_roofs: FlushRoofs = FlushRoofs()
+    mounds: Mounds = Mounds()
     lakes: Lakes = Lakes()
     far_strays: FarStrays = FarStrays()

@@ -91,7 +91,9 @@ def height_error_picture(xy: np.ndarray, errors: np.ndarray, title: str) -> Figu
     limit = max(float(np.quantile(np.abs(errors), 0.99)), 0.1)
     size = np.clip(220_000 / len(rows), 1, 120)
     scale = {"cmap": "coolwarm", "vmin": -limit, "vmax": limit}
-    marks = axis.scatter(*(xy[rows] - xy.min(0)).T, size, errors[rows], "s", linewidths=0, **scale)
+    marks = axis.scatter(
+        *(xy[rows] - xy.min(0)).T, size, errors[rows], marker="s", linewidths=0, **scale
+    )
     axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
     figure.colorbar(marks, label="terrain minus reference (m)", extend="both", shrink=0.7)
     return figure

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import ndimage
 
 from gauss_jax.io import asprs
-from gauss_jax.segmentation.stages import FlushRoofs, Lakes, Stages
+from gauss_jax.segmentation.stages import FlushRoofs, Lakes, Mounds, Stages
 from gauss_jax.segmentation.tiling.grid import Grid
+from gauss_jax.segmentation.tiling.surfaces import raster_edges
 
 PIXEL = 1.0  # Metres, as are all lengths here.
 TERRAIN_FIRST = 64  # Above every code.
 BY_RULE = 0.5  # The confidence of a label that overrules the network's.
-MOST_SEEDS, SWELL_WIDTH = 40, 15
+LONGEST_RUN, MOST_SEEDS, SWELL_WIDTH = 5, 40, 15
 
 
 class Cells(NamedTuple):
@@ -20,13 +21,15 @@ class Cells(NamedTuple):
 
     points: np.ndarray
     labels: np.ndarray
+    confidence: np.ndarray
 
 
 class Patches:
     """Gathers the labels of a region's points by cell, and applies the rules to those."""
 
     def __init__(self, grid: Grid) -> None:
-        self._cells = Cells(grid.points, np.zeros(len(grid.keys), np.int8))
+        count = len(grid.keys)
+        self._cells = Cells(grid.points, np.zeros(count, np.int8), np.zeros(count, np.float32))
         self._terrain_points: list[tuple[np.ndarray, np.ndarray]] = []
         self._roof_points: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -35,6 +38,7 @@ class Patches:
         records: np.ndarray,
         cells: np.ndarray,
         labels: np.ndarray,
+        confidence: np.ndarray,
         keeps_ground: bool,
     ) -> None:
         """A cell has the code of its terrain, or else its highest, whatever the points' order."""
@@ -42,6 +46,7 @@ class Patches:
         np.maximum.at(
             self._cells.labels, cells, (labels + TERRAIN_FIRST * is_terrain).astype(np.int8)
         )
+        np.maximum.at(self._cells.confidence, cells, (confidence * is_terrain).astype(np.float32))
         is_free = is_terrain & ~(keeps_ground & (records["label"] == asprs.GROUND))
         self._terrain_points.append((records["index"][is_free], cells[is_free].astype(np.int32)))
         is_roof = (labels == asprs.BUILDING) & (not keeps_ground)
@@ -52,6 +57,7 @@ class Patches:
         cells = self._cells._replace(labels=self._cells.labels % TERRAIN_FIRST)
         was_roof = cells.labels == asprs.BUILDING
         lower_flush_roofs(cells, stages.flush_roofs)
+        remove_mounds(cells, stages.mounds)
         settle_water(cells, stages.lakes)
         roofs = [(rows[was_roof[own]], own[was_roof[own]]) for rows, own in self._roof_points]
         for rows, own in self._terrain_points + roofs:
@@ -102,6 +108,32 @@ def lower_flush_roofs(cells: Cells, stage: FlushRoofs) -> None:
     )
     is_lowered = (flush > stage.share * whole)[roofs].ravel()[terrain.pixels]
     cells.labels[is_roof & is_lowered] = asprs.GROUND
+
+
+def remove_mounds(cells: Cells, stage: Mounds) -> None:
+    """A few roof or crown points that pass for ground would raise a mound in the terrain."""
+    terrain = _Terrain(cells)
+    if not (stage.enabled and terrain.is_terrain.any()):
+        return
+    edges = raster_edges(terrain.z, terrain.sources, np.ones(terrain.shape, bool))
+    steepest = stage.step + stage.steepest * PIXEL * edges.runs.clip(1, LONGEST_RUN)
+    surface, owners, falls = edges.surfaces(np.abs(edges.drops) < steepest)
+    count, own = surface.max() + 1, surface[terrain.pixels]
+    border = np.bincount(owners, minlength=count).clip(1)
+    points = np.bincount(own, terrain.is_terrain, count).clip(1)
+    is_mound = np.bincount(owners, falls > 0, count) / border > stage.dropping_share
+    is_mound &= np.bincount(surface, terrain.counts.ravel() > 0) * PIXEL**2 < stage.largest_area
+    is_mound &= np.bincount(own, terrain.is_terrain * cells.confidence, count) / points < stage.sure
+
+    built, grown = (
+        ndimage.uniform_filter(terrain.total(np.isin(cells.labels, codes)), 7).ravel()[
+            terrain.pixels
+        ]
+        for codes in (asprs.BUILDING, asprs.VEGETATION)
+    )
+    plants = asprs.vegetation_class(np.bincount(owners, falls, count) / border)[own]
+    rows = terrain.is_terrain & is_mound[own]
+    cells.labels[rows] = np.where(built > grown, asprs.BUILDING, plants)[rows]
 
 
 def settle_water(cells: Cells, stage: Lakes) -> None:

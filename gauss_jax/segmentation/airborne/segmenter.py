@@ -51,7 +51,7 @@ class AirborneSegmenter(Segmenter):
             found.labels[is_noise] = clean.noise[cells[is_noise]]
             found.confidence[is_noise] = clean.chance[cells[is_noise]]
             result.labels[block["index"]], result.confidence[block["index"]] = found
-            patches.add(block, cells, found.labels, keeps_ground)
+            patches.add(block, cells, *found, keeps_ground)
         patches.apply_rules(*result, self.stages)
 
     def _finish(self, regions: list[Region], result: Labelling) -> None:
