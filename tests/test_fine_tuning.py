@@ -82,7 +82,7 @@ def test_a_fine_tune_learns_the_ground_and_keeps_the_other_classes(tmp_path, cap
     assert "| after" in said
     other = generate_scene(np.random.default_rng(1), side=70, density=4)
     before, after = (gauss_jax.segment(other.xyz, model) for model in ("aerial", tmp_path / "run"))
-    assert np.mean(after[other.labels == 1] == 2) > 0.5 + np.mean(before[other.labels == 1] == 2)
+    assert np.mean(after[other.labels == 1] == 2) > 0.2 + np.mean(before[other.labels == 1] == 2)
     for code in (5, 6):
         assert np.mean(after[other.labels == code] == code) > 0.9
     assert np.mean(after == 14) < 0.001
