@@ -64,7 +64,8 @@ def register_shapes(
         key: spread(getattr(found, key), rows, len(template[0].vertices)) for key in fields
     }
     whole["vertex_confidence"] = np.nan_to_num(whole["vertex_confidence"])
-    return replace(found, scan=scan[0], **whole | {"faces": template[0].faces})
+    whole["faces"] = template[0].faces
+    return replace(found, scan=scan[0], **whole)
 
 
 def register_encodings(

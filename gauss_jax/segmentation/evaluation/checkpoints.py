@@ -96,7 +96,8 @@ def _errors(checkpoints: np.ndarray, clouds: list[Path], units: str | None) -> n
             parts.append(near.xyz[np.isin(np.asarray(near.labels), asprs.ANY_GROUND)])
         own_errors.append(_terrain_minus(checkpoints, parts, CELL))
         ground += parts
-    shared = np.array(own_errors)[:, np.isfinite(own_errors).sum(0) > 1]
+    by_file = np.array(own_errors)
+    shared = by_file.compress(np.isfinite(by_file).sum(0) > 1, axis=1)
     if shared.size and np.median(np.nanmax(shared, 0) - np.nanmin(shared, 0)) > SAME_GROUND:
         raise GaussJaxError(
             f"{clouds[0].parent}: has files that overlap and differ; score each date alone"
