@@ -31,7 +31,8 @@ HELD_OUT = "0299_6802,fr_forest_d,fr_village_c,nl_delft_c,us_ky_black_ravine,us_
 def get_config() -> ConfigDict:
     config = aerial_config()
     config.data.update(meanings=MEANINGS, ignore=("nl_dam:26", "nz_island_fort:12"))
-    config.data.update(validation=HELD_OUT, remixes=1600, real_share=0.22, feet=0.07, focus=0.5)
+    config.data.update(validation=HELD_OUT, remixes=1400, real_share=0.22, feet=0.07, focus=0.5)
+    config.loss.class_weight_power = 0.25
     config.train.steps = 8500
-    config.optimizer.learning_rate = 4e-3
+    config.optimizer.learning_rate = 3e-3
     return config

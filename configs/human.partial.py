@@ -12,7 +12,7 @@ from gauss_jax.matching.config import template_config
 
 def get_config() -> ConfigDict:
     config = template_config()
-    config.data.update(partial=1.0, steps_per_epoch=500)
+    config.data.update(partial=1.0, clothed=0.55, standing=0.3, steps_per_epoch=500)
     config.train.update(steps=2800, batch_size=12, precision="bfloat16", init_from="human")
     config.train.update(log_every=50, checkpoint_every=250)
     config.optimizer.update(learning_rate=1e-3, weight_decay=0.0)

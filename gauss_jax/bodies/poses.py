@@ -28,18 +28,23 @@ CANDIDATES = 2  # Poses drawn for each one that is kept.
 ALLOWED_OVERLAP = 0.045  # Metres: flesh yields, and registered scans overlap a little.
 
 
-def draw_bodies(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Shape coefficients and joint transforms, ready for `body.skin`."""
+def draw_bodies(
+    rng: np.random.Generator, count: int, standing: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shape coefficients and joint transforms, ready for `body.skin`.
+
+    `standing` is the chance that a body just stands there, as people in front of a camera do.
+    """
     body = load_body(coarse=True)
     shapes = draw_shapes(body, rng, count)
-    poses = draw_poses(body, rng, (count + 1) // 2)
+    poses = draw_poses(body, rng, (count + 1) // 2, standing)
     poses = np.concatenate([poses, _mirrored(body, poses)])[rng.permutation(count)]
     return shapes, shaped_transforms(body, shapes, poses, draw_girths(body, rng, count))
 
 
-def draw_poses(body: Body, rng: np.random.Generator, count: int) -> np.ndarray:
+def draw_poses(body: Body, rng: np.random.Generator, count: int, standing: float = 0) -> np.ndarray:
     """(count, joints, 3, 3) rotations."""
-    candidates = _draw_freely(body, rng, CANDIDATES * count + 4)
+    candidates = _draw_freely(body, rng, CANDIDATES * count + 4, standing)
     overlap = _overlap(joint_transforms(body, candidates, body.joints))
     poses = candidates[np.argsort(np.maximum(overlap, ALLOWED_OVERLAP), kind="stable")[:count]]
     for side in "LR":
@@ -64,12 +69,13 @@ def _set_limb(
         poses[rows, body.joint(f"{name}.{side}")] = rotations * flip
 
 
-def _draw_freely(body: Body, rng: np.random.Generator, count: int) -> np.ndarray:
+def _draw_freely(body: Body, rng: np.random.Generator, count: int, standing: float) -> np.ndarray:
+    is_still = rng.random(count) < standing if standing else np.zeros(count, bool)
+
     def effort(at_ease: float) -> np.ndarray:
-        relaxed = rng.random(count) < at_ease
-        return np.where(
-            relaxed, rng.uniform(0, 0.25, count), rng.uniform(0.3, 1.5, count).clip(0, 1)
-        )
+        relaxed = is_still | (rng.random(count) < at_ease)
+        slight = rng.uniform(0, 0.25, count) * np.where(is_still, 0.3, 1)
+        return np.where(relaxed, slight, rng.uniform(0.3, 1.5, count).clip(0, 1))
 
     poses = _rest_poses(body, count)
     for name, rotations in joint_ranges.draw_trunk(rng, effort(0.35)).items():
@@ -81,7 +87,8 @@ def _draw_freely(body: Body, rng: np.random.Generator, count: int) -> np.ndarray
         _set_limb(body, poses, {k: np.where(symmetric, left[k], right[k]) for k in left}, "R")
     for reach, chance in zip(_reaches(), (0.12, 0.28), strict=True):
         for side in rng.permutation(["L", "R"]):
-            _touch(body, poses, np.flatnonzero(rng.random(count) < chance), reach, side, rng)
+            rows = np.flatnonzero(rng.random(count) < chance * np.where(is_still, 0.3, 1))
+            _touch(body, poses, rows, reach, side, rng)
     return poses
 
 

@@ -86,6 +86,8 @@ def template_config() -> ConfigDict:
             "source": "bodies",
             "points": 1024,
             "partial": 0.0,
+            "clothed": 0.0,
+            "standing": 0.0,
             "steps_per_epoch": 500,
             "template": config_dict.placeholder(str),
         },

@@ -62,11 +62,12 @@ class BodyFamily(Family):
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         body, self.name = load_body(), GENERATED_BODIES
+        self._standing = config.data.standing
         rest = Shape(body.template.astype(np.float64), body.faces)
         self.template = build_template(rest, config.model.anchors)
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
-        shapes, transforms = draw_bodies(rng, count)
+        shapes, transforms = draw_bodies(rng, count, self._standing)
         return {"shapes": shapes[rows], "transforms": transforms[rows]}
 
 

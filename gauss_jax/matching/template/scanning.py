@@ -79,7 +79,7 @@ def simulate_scan(key: Array, surface: Surfels, count: int, partial: float = 0) 
     wobble = _wobble(pool)
     normals = times(times(normals[slots], rotation), wobble)
     embedding = surface.embedding[picked[slots]]
-    is_stray |= is_junk | kept.is_cap[picked]
+    is_stray |= is_junk | kept.is_stray[picked]
     return SimulatedScan(times(points, wobble), normals, embedding, is_stray[slots])
 
 

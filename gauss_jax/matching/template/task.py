@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from gauss_jax.bodies.body import load_body, skin
 from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.matching.data.collection import Unmatched, find_correspondence
+from gauss_jax.matching.template.clothing import dressed
 from gauss_jax.matching.template.families import BodyFamily, Family, FolderFamily
 from gauss_jax.matching.template.model import TemplateLoss, build_model, read_out
 from gauss_jax.matching.template.network import TemplateNetwork
@@ -51,6 +52,8 @@ def build_task(config: ConfigDict) -> Task:
         body, embedding = load_body(), jnp.asarray(family.template.embedding)
         with jax.default_matmul_precision("highest"):
             vertices = skin(body, example["shapes"], example["transforms"])
+        if config.data.clothed:
+            vertices = dressed(jax.random.fold_in(key, 1), vertices, config.data.clothed)
         return mesh_surfels(key, vertices, jnp.repeat(body.faces, per_face, axis=0), embedding)
 
     return _task(config, family, surface)

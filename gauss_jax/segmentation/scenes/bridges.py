@@ -124,7 +124,7 @@ def _with_deck(
     is_spanned = deck["z"] > land.height(xy) + 0.4
 
     is_barrier = road.inset(across) < rng.uniform(0.2, 0.6)
-    is_barrier &= rng.random(len(xy)) < rng.uniform(0, 1.3)
+    is_barrier &= rng.random(len(xy)) < rng.uniform(-0.4, 1.3)
     deck["z"] += is_barrier * rng.uniform(rng.uniform(0.2, 0.8), 1.1, len(xy))
     deck["label"][is_barrier & ~is_spanned] = OTHER
     for _ in range(rng.poisson(reach.prod() * rng.uniform(0, 0.012))):

@@ -8,7 +8,7 @@ from gauss_jax.segmentation.scenes.rows import heading, log_uniform
 PIXELS = 384
 LEVEL, MOUNTAINOUS = 0.35, 0.2  # Shares of scenes; the rest are hilly.
 # The chance of each.
-CLIFFS, ROCK, CRAGS, TERRACES, EARTHWORKS, WATER = 0.35, 0.15, 0.14, 0.25, 0.5, 0.3
+CLIFFS, ROCK, CRAGS, TERRACES, EARTHWORKS, WATER = 0.35, 0.15, 0.18, 0.25, 0.5, 0.3
 
 
 class Land:
@@ -131,7 +131,7 @@ def _add_crags(land: Land, rng: np.random.Generator) -> None:
     land.z += crags + rng.random() * np.clip(outline + 0.7, 0, 1) * (slabs - crags)
     if rng.random() < 0.4:  # The sea has cut their feet back to sheer walls.
         land.z += (outline > 0) * log_uniform(rng, 2, 20)
-    _add_rock(land, np.clip(outline + 1, 0, 1) * rng.uniform(0.2, 1), rng)
+    _add_rock(land, np.clip(outline + 1, 0, 1) * rng.random(), rng)
     land.is_bare |= outline > rng.uniform(-2.5, 0)
 
 

@@ -43,13 +43,13 @@ from gauss_jax.segmentation.scenes.tiles import (
 )
 from gauss_jax.segmentation.scenes.wires import add_power_line
 
-RECIPE = "remixed scenes 5"  # Keys their cache: count it up with any change in this package.
+RECIPE = "remixed scenes 6"  # Keys their cache: count it up with any change in this package.
 MOST_TILES = 64
 SCENE_POINTS, SIDES = 110_000, (70, 400)
 DENSITIES, DENSITY_SHARES = ((0.17, 1.5), (1.5, 6), (6, 35)), (0.28, 0.3, 0.42)  # In points/m².
 LEAST_FOR_DETAIL = 1.5  # Points/m² for wires and small objects.
 # Some scenes hold the widest roofs and plateaus. Others are so small that their edges cut it all.
-WIDE, WIDE_SIDES, WIDE_POINTS, SMALL, SMALL_SIDES = 0.1, (250, 400), 350_000, 0.18, (35, 70)
+WIDE, WIDE_SIDES, WIDE_POINTS, SMALL, SMALL_SIDES = 0.1, (250, 400), 350_000, 0.2, (35, 70)
 SIDE_IN_FEET = 120  # So that it stays one region.
 OBJECTS = {BUILDING: 10, OTHER: 20, LOW: 8, MEDIUM: 14, HIGH: 12}  # At most, in a dense scene.
 LEAST_SEEDS = 300
@@ -207,8 +207,8 @@ def _draped(rows: np.ndarray, land: Land, density: float, rng: np.random.Generat
 
     xy = pulses(np.full(2, land.side / 2), density, rng)
     xy = xy[land.at(is_cleared, xy)]
-    # A face is higher than it is wide, and an oblique scan sees some of that.
-    extra = (slope.ravel() - 1).clip(0) * land.pixel**2 * density * rng.uniform(0, 0.5)
+    # A face is higher than it is wide, and an oblique scan sees some of that, unless it overhangs.
+    extra = (slope.ravel() - 1).clip(0) * land.pixel**2 * density * max(rng.uniform(-0.25, 0.5), 0)
     faces = np.repeat(land.xy.reshape(-1, 2), rng.poisson(extra), axis=0)
     xy = np.concatenate([xy, faces + rng.uniform(-0.5, 0.5, faces.shape) * land.pixel])
     if rng.random() < 0.4:  # It misses the faces that are turned away.

@@ -24,17 +24,17 @@ from gauss_jax.segmentation.scenes.rows import (
 )
 
 # The chance of each.
-CLOSED_CANOPY, BRUSH, ONE_RETURN, PHOTOGRAMMETRY = 0.35, 0.35, 0.16, 0.07
-THICK, SHIFTED, GAPS, NOISY = 0.18, 0.25, 0.3, 0.4
+CLOSED_CANOPY, BRUSH, ONE_RETURN, PHOTOGRAMMETRY = 0.35, 0.28, 0.16, 0.07
+THICK, SHIFTED, GAPS, NOISY = 0.22, 0.25, 0.3, 0.4
 # The side of a square without ground, and the height below which its lowest plant passes for it.
-ENVELOPES = ((2, 0.25), (3.2, 0.5), (6.4, 0.9), (12.8, 2))
+ENVELOPES = ((1.5, 0.25), (2.4, 0.45), (4.5, 0.9), (9, 2))
 GRASS = 0.12  # Lower plants cannot be told from the ground.
 CANOPY_HEIGHT = 5
 SPARSE = 2.5  # Points/m².
 
 
 def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Generator) -> np.ndarray:
-    has_brush = rng.random() < BRUSH * (0.5 if density < SPARSE else 1)
+    has_brush = rng.random() < BRUSH * (0.3 if density < SPARSE else 1)
     if has_brush:
         rows = _in_brush(rows, land, rng)
     if rng.random() < CLOSED_CANOPY / (1 + has_brush):
@@ -46,7 +46,7 @@ def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Gener
         number, count = rows["returns"].T
         rows = only(rows, number <= 1 if rng.random() < 0.6 else number >= count)
         rows["returns"] = rows["returns"] if rng.random() < 0.4 else 1
-    if rng.random() < THICK:
+    if rng.random() < THICK / (1 + 2 * has_brush):
         rows = _thickened(rows, rng)
     elif rng.random() < 0.3:
         rows["z"] += rng.normal(0, rng.uniform(0, 0.04), len(rows))
@@ -68,13 +68,15 @@ def delivered(rows: np.ndarray, land: Land, density: float, rng: np.random.Gener
 def _with_lowest_as_ground(rows: np.ndarray, land: Land) -> np.ndarray:
     """Where no pulse reached the ground, a vendor's filter takes the lowest plant for it. That
     gives a better terrain than a wide gap would."""
-    order = np.argsort(rows["height"], kind="stable")
-    for pixel, highest in ENVELOPES:
-        pixels, is_known = _pixels(rows, land, pixel)
-        is_known[tuple(axis[is_terrain(rows)] for axis in pixels)] = 1
-        is_low = is_vegetation(rows["label"]) & (rows["height"] < highest) & (is_known[pixels] == 0)
-        keys = np.ravel_multi_index(pixels, is_known.shape)[low := order[is_low[order]]]
-        rows["label"][low[np.unique(keys, return_index=True)[1]]] = GROUND
+    for side, highest in ENVELOPES:
+        pixels, lowest = _pixels(rows, land, side / 3)
+        lowest += np.inf
+        np.minimum.at(lowest, pixels, np.where(is_terrain(rows), -np.inf, rows["height"]))
+        # The square is centred on the plant, since the network could not learn a fixed grid.
+        is_lowest = rows["height"] == ndimage.minimum_filter(lowest, 3)[pixels]
+        rows["label"][is_lowest & is_vegetation(rows["label"]) & (rows["height"] < highest)] = (
+            GROUND
+        )
     return rows
 
 
@@ -92,7 +94,8 @@ def _in_brush(rows: np.ndarray, land: Land, rng: np.random.Generator) -> np.ndar
     so their points have the return numbers that the ground would have had."""
     cover = np.clip(land.field(rng, 5, 60) + rng.uniform(0, 3), 0, 1) * ~land.is_bare
     lumps = land.field(rng, log_uniform(rng, 0.8, 3), log_uniform(rng, 2, 12), 1.5)
-    tops = log_uniform(rng, 0.35, 3) * np.exp(rng.uniform(0.15, 0.7) * lumps)
+    # Lower or smoother brush could not be told from thick ground.
+    tops = log_uniform(rng, 0.7, 3) * np.exp(rng.uniform(0.25, 0.7) * lumps)
     tops *= np.exp(rng.uniform(0, 0.5) * land.field(rng, 10, 50)) * cover
     reaching = log_uniform(rng, 0.01, 0.4) * np.exp(-rng.random() * lumps)
     own = np.flatnonzero(rows["label"] == GROUND)
@@ -149,7 +152,7 @@ def _surface_only(
 
 def _thickened(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Scatter in range, and flight strips that do not agree. Grass is lost in it."""
-    scatter, misfit = log_uniform(rng, 0.04, 0.18), rng.uniform(0.1, 0.5) * (rng.random() < 0.4)
+    scatter, misfit = log_uniform(rng, 0.05, 0.2), rng.uniform(0.1, 0.5) * (rng.random() < 0.4)
     overlap = (rows["xy"] @ heading(rng)[0]) / rng.uniform(20, 60) + rng.normal(0, 2)
     strips = (rng.random(len(rows)) < np.where(overlap > 1, 0, rng.uniform(0.3, 0.7))) - 0.5
     rows["z"] += rng.normal(0, scatter, len(rows)) + misfit * strips
