@@ -73,7 +73,7 @@ def _cached(cloud: Cloud, root: Path, data: ConfigDict) -> Path:
 
 def _write_regions(cloud: Cloud, folder: Path, data: ConfigDict) -> None:
     tiling, densities = Tiling.of(data), () if cloud.is_generated else data.thinning
-    with split_regions(cloud.read(), tiling, cloud.source) as regions:
+    with split_regions(cloud.read(), tiling, cloud.source, cloud.is_generated) as regions:
         for number, whole in enumerate(regions.parts):
             for variant, share in enumerate(_kept_shares(whole, densities)):
                 if next((region := whole._replace(share=share)).chunks(), None) is not None:

@@ -56,14 +56,17 @@ class Regions(NamedTuple):
 
 
 @contextmanager
-def split_regions(chunks: Iterable[Points], tiling: Tiling, name: object) -> Iterator[Regions]:
+def split_regions(
+    chunks: Iterable[Points], tiling: Tiling, name: object, is_generated: bool = False
+) -> Iterator[Regions]:
     temporary = f"{tempfile.gettempdir()} (TMPDIR)"
     fields = [("attributes", "u1", (len(tiling.attributes),)), ("label", "i4"), ("index", "i8")]
     dtype = np.dtype([("fixed", "i8", 3), *fields, ("is_core", "?")])
     with writing(temporary), scratch_folder(Path(tempfile.gettempdir())) as scratch:
         spill = Region(scratch / "all", np.dtype([("xyz", "f8", 3), *fields]), np.zeros(3))
         count, low, high = _spill(chunks, spill, tiling.attributes, name)
-        _check_spacing(spill, high - low, tiling.grid, name)
+        if not is_generated:  # Its units are right, even if it is nearly all sea.
+            _check_spacing(spill, high - low, tiling.grid, name)
         side = tiling.region_cells * tiling.cell
         # Equal regions, because a sliver at the edge would be nearly all overlap.
         extent = np.nan_to_num((high - low)[:2], neginf=0) * FIXED_PER_METRE + 2
