@@ -12,6 +12,7 @@ _HOMES = {
     "match_many": "gauss_jax.matching.api",
     "Match": "gauss_jax.matching.result",
     "register": "gauss_jax.matching.api",
+    "place_landmarks": "gauss_jax.matching.api",
     "Fit": "gauss_jax.matching.registration.result",
     "segment": "gauss_jax.segmentation.api",
     "load": "gauss_jax.tasks",

@@ -123,6 +123,10 @@ def _parser() -> argparse.ArgumentParser:
         about = "in text files: the coordinates' columns, by name or by number from 1"
         sub.add_argument("--columns", metavar="X,Y,Z", help=about)
 
+    def add_scan_units(sub: argparse.ArgumentParser) -> None:
+        about = "those of the scan of a person, so that it is read at life size"
+        sub.add_argument("--units", choices=METRES_PER_UNIT, help=about)
+
     def add_scheduler(sub: argparse.ArgumentParser) -> None:
         about = "for a folder: run on this Dask cluster, over a shared file system"
         sub.add_argument("--scheduler", metavar="ADDRESS", help=about)
@@ -148,6 +152,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--transfer", type=Path, help="values to carry to B: a row per point of A")
     sub.add_argument("--landmarks", type=Path, help="points of A to find on B: indices or x y z")
     add_columns(sub)
+    add_scan_units(sub)
     sub.add_argument("--one-based", action="store_true", help="also write 1-based .map files")
     sub.add_argument("--no-refine", action="store_true", help="use the network's output as it is")
     sub.add_argument(
@@ -157,11 +162,13 @@ def _parser() -> argparse.ArgumentParser:
     add_checkpoint(sub)
 
     sub = command("register", _register, "Fit a template mesh onto a scan, whole or partial.")
-    sub.add_argument("template", type=Path, help="a mesh")
+    sub.add_argument("template", type=Path, help="a mesh, or a folder of them with --landmarks")
     sub.add_argument("scan", type=Path, help="a mesh or point cloud, or a folder of them")
     sub.add_argument("--out", type=Path, required=True, help="the OBJ or PLY to write, or a folder")
     add_model(sub, "human")
-    sub.add_argument("--landmarks", type=Path, help="points of the template to find on the scan")
+    sub.add_argument(
+        "--landmarks", type=Path, help="points of the template to find on the scan; or a folder"
+    )
     sub.add_argument(
         "--scan-landmarks",
         type=Path,
@@ -172,6 +179,7 @@ def _parser() -> argparse.ArgumentParser:
         "--format", choices=("obj", "ply"), help="for a folder (default: as the template)"
     )
     add_columns(sub)
+    add_scan_units(sub)
     sub.add_argument("--no-pictures", action="store_true", help="skip the PNG")
     add_scheduler(sub)
     add_checkpoint(sub)

@@ -97,7 +97,7 @@ def test_rotations_and_similarities_are_recovered(seed):
     np.testing.assert_allclose(found, turns, atol=1e-3)
     points = rng.normal(size=(9, 3))
     motion = fit_similarity(points, 3 * points @ turns[0] + 5, rng.random(9))
-    np.testing.assert_allclose(motion.undone(3 * points @ turns[0] + 5), points, atol=1e-9)
+    np.testing.assert_allclose(motion.inverse(3 * points @ turns[0] + 5), points, atol=1e-9)
 
 
 def test_a_coarser_mesh_is_the_same_surface_wound_outwards():

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,17 @@ REPORT = "report.csv"
 
 
 def run_folder(
-    jobs: Sequence[Job], left_out: dict[str, str], out: Path, unit: str, scheduler: str | None
+    jobs: Sequence[Job],
+    left_out: dict[str, str],
+    out: Path,
+    unit: str,
+    scheduler: str | None,
+    gather: Callable[[dict[str, Any]], None] = lambda rows: None,
 ) -> None:
-    """`out` is absolute. A failure costs only its item, and is refused once the rest are done."""
+    """`out` is absolute. A failure costs only its item, and is refused once the rest are done.
+
+    `gather` is then given the report's row for each that is done, by name.
+    """
     check_replaceable(out / REPORT, ())
     items = {item.name: item for job in jobs for item in job.items}
     with writing(out), _owned(out), scratch_folder(out) as scratch:
@@ -61,6 +69,7 @@ def run_folder(
                     stop_if_interrupted()
         finally:
             _write_report(out, rows | {k: _row("left out", why) for k, why in left_out.items()})
+        gather({name: row for name, row in rows.items() if row["status"] == "done"})
     failed = sum(row["status"] == "failed" for row in rows.values())
     summary = f"{len(rows) - failed} of {len(rows)} files are done, {len(earlier)} of them earlier"
     if left_out:

@@ -27,6 +27,18 @@ FLESH = {
     "neck": 0.6,
 }
 
+# The part that each bone is in, by the start of its name. All others are in the trunk.
+PARTS = {
+    "upperleg": "thigh",
+    "lowerleg": "shin",
+    "foot": "foot",
+    "upperarm": "upper arm",
+    "lowerarm": "forearm",
+    "wrist": "hand",
+    "finger": "hand",
+    "head": "head",
+}
+
 
 class Body(NamedTuple):
     template: np.ndarray  # (vertices, 3)
@@ -64,6 +76,17 @@ def load_body(coarse: bool = False) -> Body:
     arrays["skinning"] /= arrays["skinning"].sum(1, keepdims=True)
     arrays["faces"] = arrays["faces"][spatial_order(arrays["template"][arrays["faces"]].mean(1))]
     return Body(joint_names=names, **arrays)
+
+
+def part_names() -> np.ndarray:
+    """For each vertex, such as "left hand"."""
+
+    def name(joint: str) -> str:
+        part = next((own for start, own in PARTS.items() if joint.startswith(start)), None)
+        return {".L": "left ", ".R": "right "}.get(joint[-2:], "") + part if part else "trunk"
+
+    body = load_body()
+    return np.array([*map(name, body.joint_names)])[body.skinning.argmax(1)]
 
 
 def draw_shapes(body: Body, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -43,6 +43,10 @@ def systematic_sample(weights: np.ndarray, count: int, offset: float = 0.5) -> n
     return np.searchsorted(accumulated, (np.arange(count) + offset) / count * accumulated[-1])
 
 
+def even_choice[T](items: list[T], most: int) -> list[T]:
+    return [items[k] for k in np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
+
+
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
     chosen = np.zeros(count, int)
     distances = np.full(len(points), np.inf)

@@ -8,29 +8,48 @@ POLAR_ROUNDS = 6
 
 
 class Similarity(NamedTuple):
-    rotation: np.ndarray  # Multiplies rows from the right.
+    rotation: np.ndarray  # Multiplies rows from the right. It may include a reflection.
     scale: float
     shift: np.ndarray
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return points @ (self.scale * self.rotation) + self.shift
 
-    def undone(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.shift) @ self.rotation.T / self.scale
+    @property
+    def inverse(self) -> Similarity:
+        back = self.rotation.T
+        return Similarity(back, 1 / self.scale, -self.shift @ back / self.scale)
+
+    @property
+    def is_mirrored(self) -> bool:
+        return bool(np.linalg.det(self.rotation) < 0)
+
+    def then(self, other: Similarity) -> Similarity:
+        return Similarity(
+            self.rotation @ other.rotation, self.scale * other.scale, other(self.shift)
+        )
 
 
 def fit_similarity(
-    points: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
+    points: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | None = None,
+    mirrored: bool = False,
 ) -> Similarity:
-    """Umeyama's least-squares solution, which never mirrors."""
+    """Umeyama's least-squares solution."""
     weights = np.ones(len(points)) if weights is None else weights + 1e-12
     own, theirs = (weights @ array / weights.sum() for array in (points, targets))
     weighted = weights[:, None] * (points - own)
-    left, values, right = np.linalg.svd(weighted.T @ (targets - theirs))
-    signs = np.array([1, 1, np.linalg.det(left @ right)])
-    rotation = left * signs @ right
-    scale = values @ signs / max(np.vdot(weighted, points - own), 1e-300)
+    rotation = best_rotations(products := weighted.T @ (targets - theirs), mirrored)
+    scale = np.vdot(rotation, products) / max(np.vdot(weighted, points - own), 1e-300)
     return Similarity(rotation, float(scale), theirs - scale * own @ rotation)
+
+
+def best_rotations(products: np.ndarray, mirrored: bool = False) -> np.ndarray:
+    """For (..., 3, 3) sums of pointᵀ · target (Kabsch 1976). If `mirrored`, each reflects too."""
+    left, _, right = np.linalg.svd(products)
+    left[..., 2] *= np.linalg.det(left @ right)[..., None] * (-1 if mirrored else 1)
+    return left @ right
 
 
 def nearest_rotations(matrices: np.ndarray) -> np.ndarray:

@@ -14,6 +14,12 @@ class Shape(NamedTuple):
     def turned(self, rotation: np.ndarray) -> Shape:
         return Shape(self.vertices @ rotation, self.faces)
 
+    def mirrored(self) -> Shape:
+        """In x, with its faces still wound outwards."""
+        return Shape(
+            self.vertices * (-1, 1, 1), None if self.faces is None else self.faces[:, ::-1]
+        )
+
     def shuffled(self, rng: np.random.Generator) -> Shape:
         return self.reordered(rng.permutation(len(self.vertices)))
 

@@ -26,6 +26,10 @@ KNOWN_NAMES = re.compile(
 MISSING = re.compile(r"|nan?|n/a|#n/a|null|none|\?", re.IGNORECASE)
 WHOLE = re.compile(r"\d+(\.0*)?")
 RAS_TO_LPS = np.array([-1, -1, 1])
+MARKUPS_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
+    "Schema/markups-schema-v1.0.3.json#"
+)
 
 
 class LandmarkTable(NamedTuple):
@@ -43,6 +47,23 @@ def read_landmark_table(path: Path) -> LandmarkTable:
         values = np.array([position for _, position in rows], float).reshape(len(rows), 3)
         labels = [[label.strip() for label, _ in rows]]
         return LandmarkTable(values * RAS_TO_LPS**is_ras, *_identifiers(labels, len(rows)), True)
+
+
+def write_markups(path: Path, positions: np.ndarray, labels: list[str], mesh: Path) -> None:
+    """For 3D Slicer, which takes a mesh for LPS unless its header says that it is RAS."""
+    with reading(mesh, "a shape"), mesh.open("rb") as file:
+        system = "RAS" if b"SPACE=RAS" in file.read(1000) else "LPS"
+    points = [
+        {
+            "id": str(number),
+            "label": label,
+            "position": np.nan_to_num(position).tolist(),
+            "positionStatus": "defined" if np.isfinite(position).all() else "undefined",
+        }
+        for number, (label, position) in enumerate(zip(labels, positions, strict=True), 1)
+    ]
+    markup = {"type": "Fiducial", "coordinateSystem": system, "controlPoints": points}
+    path.write_text(json.dumps({"@schema": MARKUPS_SCHEMA, "markups": [markup]}, indent=2) + "\n")
 
 
 def _markups(path: Path) -> tuple[bool, list[tuple[str, list[float]]]]:

@@ -16,6 +16,13 @@ class Polygons(NamedTuple):
     statements: tuple[tuple[int, str], ...] = ()
     libraries: tuple[Path, ...] = ()
 
+    def reversed(self) -> Polygons:
+        """Wound the other way."""
+        ends = np.cumsum(self.sizes)
+        order = np.repeat(2 * ends - self.sizes - 1, self.sizes) - np.arange(len(self.corners))
+        uv_corners = None if self.uv_corners is None else self.uv_corners[order]
+        return self._replace(corners=self.corners[order], uv_corners=uv_corners)
+
 
 class MeshFile(NamedTuple):
     """Unchecked. Few commands need the last three, so they are worked out only when called."""

@@ -1,5 +1,6 @@
 """Read a shape from any supported file, with its vertices in the file's own order."""
 
+import importlib.util
 import logging
 import os
 from collections.abc import Callable, Collection
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 lazy import trimesh
+lazy from pypcd4 import PointCloud
 lazy from scipy.io import loadmat
 
 from gauss_jax.errors import GaussJaxError, reading
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 LARGEST_FILE = 4_000_000_000  # Bytes. A shape is held in memory whole.
 MOST_FIELDS = 12  # Of a point in an array.
 PIXEL_STEP = 0.02  # Of a depth image's size, the most that a usual pixel lies from the next.
-UNREAD_SUFFIXES = (".pcd", ".e57", ".ptx", ".fbx", ".gltf")
+UNREAD_SUFFIXES = (".e57", ".ptx", ".fbx", ".gltf")
 VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
 FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
 COLOUR_NAMES = ("colors", "colours", "vertex_colors", "rgb")
@@ -44,6 +46,20 @@ def _read_stl(path: Path) -> MeshFile:
     corners = trimesh.load_mesh(path, file_type="stl", process=False).triangles.reshape(-1, 3)
     _, first, inverse = np.unique(corners, axis=0, return_index=True, return_inverse=True)
     return MeshFile(corners[np.sort(first)], np.argsort(np.argsort(first))[inverse].reshape(-1, 3))
+
+
+def _read_pcd(path: Path) -> MeshFile:
+    if not importlib.util.find_spec("pypcd4"):
+        raise GaussJaxError(f'{path}: PCD needs another library: pip install ".[pcd]"')
+    cloud = PointCloud.from_path(path)
+    rows, header = np.atleast_1d(cloud.pc_data), cloud.metadata
+    if len(rows) != header.points:
+        raise GaussJaxError(f"{path}: announces {header.points} points but holds {len(rows)}")
+    points = np.column_stack([rows[axis] for axis in "xyz"])
+    # Four bytes, blue first, whether their type is given as a float or a whole number.
+    packed = [rows[name].copy() for name in ("rgb", "rgba") if name in header.fields]
+    rgb = packed[0].view(np.uint8).reshape(len(rows), -1)[:, 2::-1] if packed else None
+    return MeshFile(_without_zeros(points) if header.height > 1 else points, colours=lambda: rgb)
 
 
 def _named(path: Path, arrays: dict[str, Any]) -> MeshFile:
@@ -87,6 +103,7 @@ READERS: dict[str, Callable[[Path], MeshFile]] = {
     ".ply": ply.read_ply_mesh,
     ".stl": _read_stl,
     ".glb": read_glb,
+    ".pcd": _read_pcd,
     ".npy": _read_numpy,
     ".npz": _read_numpy,
     ".mat": _read_mat,
@@ -126,12 +143,17 @@ def as_rows(array: np.ndarray, name: object) -> np.ndarray:
     raise GaussJaxError(f"{name}: has shape {array.shape}; save it with a row for each point")
 
 
+def _without_zeros(pixels: np.ndarray) -> np.ndarray:
+    """Some cameras write 0 for no depth."""
+    return np.where(pixels.any(-1, keepdims=True), pixels, np.nan)
+
+
 def _organised(image: np.ndarray) -> np.ndarray:
     """A depth camera's (height, width, 3) array, row by row. A stack of shapes, whose neighbours
     in the array are not neighbours in space, stays as it is."""
     if image.shape[2] != 3 or min(image.shape[:2]) < 8:
         return image
-    points = np.where(image.any(2, keepdims=True), image, np.nan)  # Some write 0 for no depth.
+    points = _without_zeros(image)
     steps = [np.linalg.norm(np.diff(points, axis=axis), axis=2) for axis in (0, 1)]
     if not all(np.isfinite(step).any() for step in steps):
         return image

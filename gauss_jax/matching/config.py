@@ -90,6 +90,8 @@ def template_config() -> ConfigDict:
             "standing": 0.0,
             "steps_per_epoch": 500,
             "template": config_dict.placeholder(str),
+            "bends": config_dict.placeholder(bool),
+            "symmetric": config_dict.placeholder(bool),
         },
         train={"batch_size": 8, "checkpoint_every": 250},
         optimizer={

@@ -21,12 +21,18 @@ class Template(NamedTuple):
     anchors: np.ndarray  # (anchors, embedding): the classes that the network chooses between
 
 
+def standardised(vertices: np.ndarray) -> np.ndarray:
+    """Centred, at standard size. Times `POSITION_SHARE`, they begin a template's embedding."""
+    landmarks = farthest_points(vertices, LANDMARKS)
+    centred = vertices - vertices[landmarks].mean(0)
+    return centred * RADIUS / np.sqrt(np.square(centred[landmarks]).sum(1).mean())
+
+
 def build_template(shape: Shape, anchors: int, graph: csr_array | None = None) -> Template:
     """Landmark MDS (de Silva and Tenenbaum 2004) keeps touching parts apart; the coordinates keep
     thin parts round."""
     landmarks = farthest_points(shape.vertices, LANDMARKS)
-    centred = shape.vertices - shape.vertices[landmarks].mean(0)
-    vertices = centred * RADIUS / np.sqrt(np.square(centred[landmarks]).sum(1).mean())
+    vertices = standardised(shape.vertices)
     own = Shape(vertices, shape.faces)
     edges = (
         edge_graph(own) if graph is None else graph_of(vertices, np.column_stack(graph.nonzero()))

@@ -32,6 +32,7 @@ class Match:
     upright_b: np.ndarray
     confidence: float  # For the pair as a whole.
     warnings: tuple[str, ...]  # Why the confidence is low, if it is.
+    mirrored: bool = False  # Whether B is a mirror image of A, as a left tooth is of a right one.
 
     @property
     def low_confidence(self) -> bool:
@@ -98,7 +99,7 @@ class Match:
         return Match(
             *(self.b, self.a, self.b_to_a, self.a_to_b, self.confidence_b, self.confidence_a),
             *(self.has_match_b, self.has_match_a, self.b_on_a, self.a_on_b),
-            *(self.upright_b, self.upright_a, self.confidence, self.warnings),
+            *(self.upright_b, self.upright_a, self.confidence, self.warnings, self.mirrored),
         )
 
     def __repr__(self) -> str:

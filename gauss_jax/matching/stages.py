@@ -68,6 +68,23 @@ class Overlap(Stage):
 
 
 @dataclass(frozen=True)
+class CoherentPointDrift(Stage):
+    """For nearly rigid shapes: the network lines the two up, and CPD warps one onto the other."""
+
+    widths: tuple[float, ...] = (0.5, 0.2)  # Of the warp's Gaussian kernels.
+    stiffness: float = 0.5
+    sigmas: tuple[float, ...] = (
+        0.15,
+        0.02,
+    )  # Of the soft matches, in the first round and the last.
+    rounds: int = 15
+    # A difference of 1 in normal or in curvature counts as so many of those sigmas.
+    normal_weight: float = 1.4
+    curvature_weight: float = 1.0
+    network_share: float = 0.5  # The result is a mean of that warp and the network's own.
+
+
+@dataclass(frozen=True)
 class NonRigidIcp(Stage):
     """Alternates between nearest neighbours and local affine fits (Amberg et al. 2007)."""
 
@@ -150,6 +167,7 @@ class Stages:
     contact: Contact = Contact()
     geodesic_voronoi: GeodesicVoronoi = GeodesicVoronoi()
     overlap: Overlap = Overlap()
+    coherent_point_drift: CoherentPointDrift = CoherentPointDrift()
     non_rigid_icp: NonRigidIcp = NonRigidIcp()
     rigid_icp: RigidIcp = RigidIcp()
     surface_flow: SurfaceFlow = SurfaceFlow()

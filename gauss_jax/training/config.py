@@ -16,6 +16,7 @@ FREE_ON_RESUME = frozenset(
         "data.path",
         "data.cache",
         "data.template",
+        "data.bends",
         "data.teacher",
         "data.names",
         "train.steps",

@@ -1,9 +1,10 @@
 """Landmarks on a shape: where they lie, how those of two files pair up, and where they land."""
 
+import csv
 import logging
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.io import tables
 from gauss_jax.io.landmarks import RAS_TO_LPS, read_landmark_table
 from gauss_jax.matching.registration.landmarks import Pairs, nearest_to_landmarks
-from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import Match, marked
 
 log = logging.getLogger(__name__)
@@ -34,10 +34,13 @@ class Landmarks(NamedTuple):
         return np.isfinite(self.positions).all(1)
 
     @property
+    def keys(self) -> np.ndarray:
+        return np.array([a or b for a, b in zip(self.names, self.numbers, strict=True)], object)
+
+    @property
     def labels(self) -> np.ndarray:
         """For messages."""
-        both = enumerate(zip(self.names, self.numbers, strict=True), 1)
-        return np.array([name or number or f"row {row}" for row, (name, number) in both], object)
+        return np.array([key or f"row {row}" for row, key in enumerate(self.keys, 1)], object)
 
 
 def read_landmarks(path: Path, shape: Shape, name: str) -> Landmarks:
@@ -77,7 +80,7 @@ def read_landmarks(path: Path, shape: Shape, name: str) -> Landmarks:
 
 def paired(own: Landmarks, theirs: Landmarks, path: Path) -> Pairs:
     """A template's landmarks with those of a scan, from `path`."""
-    rows = _template_rows(own, theirs, path)
+    rows = template_rows(own, theirs, path)
     is_placed = own.is_placed[rows] & theirs.is_placed
     if off := ", ".join(own.labels[rows][is_placed & ~own.is_on_surface[rows]]):
         log.warning("%s: off the template's surface, and left out: %s.", path, off)
@@ -85,7 +88,7 @@ def paired(own: Landmarks, theirs: Landmarks, path: Path) -> Pairs:
     return Pairs(own.points[rows[pulls]], theirs.positions[pulls], own.labels[rows[pulls]])
 
 
-def _template_rows(own: Landmarks, theirs: Landmarks, path: Path) -> np.ndarray:
+def template_rows(own: Landmarks, theirs: Landmarks, path: Path) -> np.ndarray:
     """By name, or else by number, or else in order if nothing speaks against that."""
     numbers = [_numbers(side) for side in (own, theirs)]
     for ours, given in ((own.names, theirs.names), numbers):
@@ -116,22 +119,37 @@ def _numbers(landmarks: Landmarks) -> list[str]:
     return [str(int(part[2])) if part else "" for part in parts]
 
 
-def write_landmarks(landmarks: Landmarks, result: Match | Fit, path: Path) -> None:
-    """One with no counterpart has point -1 and no position."""
-    rows = landmarks.points
-    if isinstance(result, Fit):
-        points, positions = rows, result.vertices[rows]
-        is_found, confidence = result.seen[rows], result.vertex_confidence[rows]
-    else:
-        points, positions = result.a_to_b[rows], result.b.vertices[result.a_to_b[rows]]
-        is_found, confidence = result.has_match_a[rows], result.confidence_a[rows]
-    is_found &= landmarks.is_placed
-    names = [name or n for name, n in zip(landmarks.names, landmarks.numbers, strict=True)]
-    columns = (
-        marked(points.copy(), is_found),
-        *marked(positions, is_found).T,
-        (confidence.astype(float) * landmarks.is_placed).round(4),
-    )
-    lines = [["point", "x", "y", "z", "confidence", "name"]]
-    lines += map(list, zip(*(column.tolist() for column in columns), names, strict=True))
-    tables.write_csv(path, lines if any(names) else [line[:-1] for line in lines])
+def write_matched(landmarks: Landmarks, match: Match, path: Path) -> None:
+    rows, is_placed = landmarks.points, landmarks.is_placed
+    points = match.a_to_b[rows]
+    positions = marked(match.b.vertices[points], match.has_match_a[rows] & is_placed)
+    write_landmarks(landmarks, points, positions, match.confidence_a[rows] * is_placed, path)
+
+
+def write_landmarks(
+    landmarks: Landmarks,
+    points: np.ndarray,
+    positions: np.ndarray,
+    confidence: np.ndarray,
+    path: Path,
+    **more: np.ndarray,
+) -> None:
+    """One with no position has point -1."""
+    columns = {"point": np.where(np.isnan(positions[:, 0]), -1, points)}
+    columns |= dict(zip("xyz", positions.T, strict=True))
+    columns |= {"confidence": confidence.astype(float).round(4)}
+    columns |= ({"name": landmarks.keys} if any(landmarks.keys) else {}) | more
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    tables.write_csv(path, [[*columns], *rows])
+
+
+def write_all_landmarks(path: Path, found: dict[str, tuple[Path, dict[str, Any]]]) -> None:
+    """One table from each scan's own, given that file and the scan's row of the report."""
+    numbers, verdicts = ["x", "y", "z", "confidence", "uncertainty"], ["mirrored", "low_confidence"]
+    lines: list[list[object]] = [["file", "landmark", *numbers, *verdicts]]
+    for name, (table, report) in found.items():
+        with table.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+            for number, row in enumerate(csv.DictReader(file), 1):
+                values = (float(row.get(key, "nan")) for key in numbers)
+                lines.append([name, row.get("name") or number, *values, *map(report.get, verdicts)])
+    tables.write_csv(path, lines)

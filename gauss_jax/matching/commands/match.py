@@ -22,7 +22,7 @@ from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
 from gauss_jax.io.ply import colour_columns, write_ply
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.api import load_model
-from gauss_jax.matching.commands.landmarks import Landmarks, read_landmarks, write_landmarks
+from gauss_jax.matching.commands.landmarks import Landmarks, read_landmarks, write_matched
 from gauss_jax.matching.commands.scans import find_scans, states
 from gauss_jax.matching.commands.values import Values, read_values, write_values
 from gauss_jax.matching.pipeline.network import NamedShape, Network
@@ -50,12 +50,13 @@ class Request(NamedTuple):
     one_based: bool
     no_refine: bool
     no_pictures: bool
+    units: str | None
     states: str  # Of the files above, so that a changed one is read afresh.
 
 
 def match_files(args: argparse.Namespace) -> None:
     files = [path and path.absolute() for path in (args.a, args.transfer, args.landmarks)]
-    options = args.one_based, args.no_refine, args.no_pictures
+    options = args.one_based, args.no_refine, args.no_pictures, args.units
     model = ModelSource.of(args.model, args.checkpoint)
     request = Request(files[0], model, args.columns, files[1], files[2], *options, states(files))
     if not args.b.is_dir():
@@ -77,7 +78,15 @@ def _prepared(request: Request) -> tuple[Network, NamedShape, Values | None, Lan
     a = read_shape(request.a, request.columns, allow_missing=True)
     values = read_values(request.transfer, len(a.vertices)) if request.transfer else None
     landmarks = read_landmarks(request.landmarks, a, "A") if request.landmarks else None
-    return request.model.loaded(load_model), (a, str(request.a)), values, landmarks
+    network = request.model.loaded(load_model)
+    if landmarks and network.is_for_specimens:
+        log.warning("On teeth and bones, `gauss-jax register` places landmarks more exactly.")
+    return (
+        network.for_scans_in(request.units) if request.units else network,
+        (a, str(request.a)),
+        values,
+        landmarks,
+    )
 
 
 def _job(request: Request, b: Path, out: Path, due: Collection[str], _: Path) -> Iterator[Outcome]:
@@ -88,6 +97,7 @@ def _job(request: Request, b: Path, out: Path, due: Collection[str], _: Path) ->
         "confidence": round(result.confidence, 3),
         "low_confidence": bool(result.low_confidence),
         "warnings": "; ".join(result.warnings),
+        "mirrored": result.mirrored,
         "missing_points": _missing(result.b),
         "a_matched": _share(result.has_match_a),
         "b_matched": _share(result.has_match_b),
@@ -109,7 +119,7 @@ def _match(request: Request, b: Path, out: Path) -> tuple[Match, list[Path]]:
         if values:
             write_values(values, result, scratch)
         if landmarks:
-            write_landmarks(landmarks, result, scratch / "b_landmarks.csv")
+            write_matched(landmarks, result, scratch / "b_landmarks.csv")
         _write_match(result, scratch, b, request)
         written = [out / path.name for path in scratch.iterdir()]
     # What an earlier match left would describe other shapes than the maps beside it.
@@ -124,6 +134,8 @@ def _match(request: Request, b: Path, out: Path) -> tuple[Match, list[Path]]:
     for path, shape in ((request.a, result.a), (b, result.b)):
         if count := _missing(shape):
             log.info("%s: %d points are NaN, and have no match.", path.name, count)
+    if result.mirrored:
+        log.info("%s is a mirror image of %s.", b.name, request.a.name)
     if result.low_confidence:
         log.warning("Low confidence; do not rely on this map. %s.", "; ".join(result.warnings))
     return result, written
@@ -168,6 +180,7 @@ def _write_match(result: Match, folder: Path, b_path: Path, args: Request) -> No
         "confidence": round(result.confidence, 3),
         "low_confidence": bool(result.low_confidence),
         "warnings": result.warnings,
+        "mirrored": result.mirrored,
     }
     views = match_views(result)
     columns = colour_columns(255 * views[0][1]) | {"has_match": result.has_match_a.astype(np.uint8)}

@@ -7,48 +7,60 @@ import logging
 import time
 import zlib
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gauss_jax.batch.jobs import Item, Job, Outcome, failure
 from gauss_jax.batch.runner import run_folder
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.geometry.shape import finite_part
-from gauss_jax.io.landmarks import SUFFIXES
-from gauss_jax.io.mesh_file import Polygons
+from gauss_jax.geometry.shape import Shape, finite_part
+from gauss_jax.io.landmarks import write_markups
 from gauss_jax.io.mesh_writing import MESH_SUFFIXES, is_mesh_kind, write_mesh
 from gauss_jax.io.output import check_replaceable, remove_ours, staged_folder
 from gauss_jax.io.shapes import ShapeFile, read_shape
 from gauss_jax.matching.api import coloured, load_model
 from gauss_jax.matching.commands.landmarks import (
-    Landmarks,
     paired,
     read_landmarks,
+    write_all_landmarks,
     write_landmarks,
 )
 from gauss_jax.matching.commands.scans import FoundScan, find_scans, states
-from gauss_jax.matching.pipeline.network import NamedShape, Network
-from gauss_jax.matching.registration.registering import check_template, register_shapes
+from gauss_jax.matching.commands.templates import (
+    Template,
+    TemplateFiles,
+    find_templates,
+    landmark_file,
+    read_templates,
+)
+from gauss_jax.matching.registration.placement import Placement, place
+from gauss_jax.matching.registration.registering import register_shapes
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.training.runs import ModelSource
 lazy from gauss_jax.viz.shapes import fit_picture
 
 log = logging.getLogger(__name__)
 
-VERTICES, LANDMARKS, PICTURE = BESIDE = ".vertices.csv", ".landmarks.csv", ".png"
+VERTICES, LANDMARKS, MARKUPS, PICTURE = ".vertices.csv", ".landmarks.csv", ".mrk.json", ".png"
+ALL_LANDMARKS = "landmarks.csv"
 
 
 class Request(NamedTuple):
     """The command's arguments, but for those of each scan."""
 
-    template: Path
     model: ModelSource
+    templates: TemplateFiles  # The mesh that is written is the first's.
     columns: str | None
-    landmarks: Path | None
+    units: str | None
     no_pictures: bool
     states: str
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for pair in self.templates for path in pair if path]
 
 
 class Frame(NamedTuple):
@@ -61,11 +73,11 @@ class Frame(NamedTuple):
 def register_files(args: argparse.Namespace) -> None:
     if args.scan_landmarks and not args.landmarks:
         raise GaussJaxError("--scan-landmarks needs the template's too: add --landmarks")
-    template, landmarks = files = [
-        path and path.absolute() for path in (args.template, args.landmarks)
-    ]
-    model = ModelSource.of(args.model, args.checkpoint)
-    request = Request(template, model, args.columns, landmarks, args.no_pictures, states(files))
+    templates = find_templates(args.template, args.landmarks)
+    if len(templates) > 1 and (args.scan_landmarks or args.sequence):
+        raise GaussJaxError("--scan-landmarks and --sequence take one template, not several")
+    options = args.columns, args.units, args.no_pictures, states(itertools.chain(*templates))
+    request = Request(ModelSource.of(args.model, args.checkpoint), templates, *options)
     if args.scan.is_dir():
         return _register_folder(request, args)
     if args.sequence or args.format:
@@ -82,10 +94,10 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
     if args.out.suffix.lower() in MESH_SUFFIXES and not args.out.is_dir():
         raise GaussJaxError(f"{args.out}: must name a folder, since {args.scan} is one")
     _prepared(request)  # What is wrong with the template or the model is wrong for every scan.
-    is_obj = request.template.suffix.lower() == ".obj"
+    is_obj = request.templates[0][0].suffix.lower() == ".obj"
     suffix, out = f".{args.format or ('obj' if is_obj else 'ply')}", args.out.resolve()
     recipe, jobs = [request.model.checksum, *map(str, request[2:]), suffix], []
-    groups, left_out = find_scans(args.scan, out, (request.template, request.landmarks))
+    groups, left_out = find_scans(args.scan, out, request.files)
     folder = args.scan_landmarks
     if folder and not any(_landmark_file(folder, scan) for scans in groups for scan in scans):
         raise GaussJaxError(
@@ -104,23 +116,30 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
             items.append(Item(frame.name, [recipe, own, history, frame.out.name], 1))
             history = zlib.crc32(own.encode(), history)
         jobs.append(Job(items, functools.partial(_job, request, frames)))
-    run_folder(jobs, left_out, out, "scan", args.scheduler)
+
+    def gather(rows: dict[str, Any]) -> None:
+        if not args.landmarks:
+            return remove_ours([out / ALL_LANDMARKS], request.files)
+        stems = {scan.name: scan.stem for scan in itertools.chain(*groups)}
+        tables = {name: (Path(f"{stems[name]}{LANDMARKS}"), row) for name, row in rows.items()}
+        with staged_folder(out, request.files) as scratch:
+            write_all_landmarks(scratch / ALL_LANDMARKS, tables)
+
+    if args.landmarks:
+        check_replaceable(out / ALL_LANDMARKS, request.files)
+    run_folder(jobs, left_out, out, "scan", args.scheduler, gather)
 
 
 def _landmark_file(folder: Path | None, scan: FoundScan) -> Path | None:
-    if folder is None or not (place := (folder / scan.name).parent.absolute()).is_dir():
-        return None
-    found = (place / f"{scan.path.stem}{suffix}" for suffix in SUFFIXES)
-    return next((path for path in found if path.is_file() and not path.samefile(scan.path)), None)
+    return folder and landmark_file((folder / scan.name).parent, scan.path)
 
 
 @functools.lru_cache(1)
-def _prepared(request: Request) -> tuple[Network, NamedShape, Polygons, Landmarks | None]:
-    path, mesh = request.template, ShapeFile(request.template, allow_missing=True)
-    check_template(template := mesh.shape, str(path))
-    file = request.landmarks
-    landmarks = read_landmarks(file, template, "the template") if file else None
-    return request.model.loaded(load_model), (template, str(path)), mesh.polygons(), landmarks
+def _prepared(request: Request) -> list[Template]:
+    network = request.model.loaded(load_model)
+    return read_templates(
+        request.templates, network.for_scans_in(request.units) if request.units else network
+    )
 
 
 def _job(request: Request, frames: list[Frame], due: Collection[str], _: Path) -> Iterator[Outcome]:
@@ -148,6 +167,8 @@ def _row(fit: Fit, frame: Frame, seconds: float) -> dict[str, object]:
         "confidence": round(fit.confidence, 3),
         "low_confidence": fit.low_confidence,
         "warnings": "; ".join(fit.warnings),
+        "mirrored": fit.mirrored,
+        "lost_parts": "; ".join(fit.lost_parts),
         "landmarks": frame.landmarks.name if frame.landmarks else "",
         "landmarks_left_out": "; ".join(fit.landmarks_left_out),
         "missing_points": len(fit.scan.vertices) - len(finite_part(fit.scan)[1]),
@@ -160,21 +181,19 @@ def _register(
 ) -> tuple[Fit, list[Path], list[Path]]:
     """The fit on one scan, the files that it wrote, and those that hold the scan's colours.
     `is_named` if the user named the mesh."""
-    out, beside = frame.out, [frame.out.with_suffix(suffix) for suffix in BESIDE]
-    inputs = [p for p in (request.template, request.landmarks, frame.scan, frame.landmarks) if p]
+    out, has_landmarks = frame.out, bool(request.templates[0][1])
+    beside = [out.with_suffix(suffix) for suffix in (VERTICES, LANDMARKS, MARKUPS, PICTURE)]
+    inputs = [*request.files, *filter(None, (frame.scan, frame.landmarks))]
     named = {out.name: is_mesh_kind} if is_named else {}
     check_replaceable(out, inputs, named.get(out.name))
-    for path in itertools.compress(beside, (True, request.landmarks, not request.no_pictures)):
+    for path in itertools.compress(
+        beside, (1, has_landmarks, has_landmarks, not request.no_pictures)
+    ):
         check_replaceable(path, inputs)
-    network, template, polygons, landmarks = _prepared(request)
-    file = ShapeFile(frame.scan, request.columns, allow_missing=True)
-    scan, pairs = file.shape, None
-    if landmarks and frame.landmarks:
-        pairs = paired(
-            landmarks, read_landmarks(frame.landmarks, scan, str(frame.scan)), frame.landmarks
-        )
-    fit = register_shapes(network, template, (scan, str(frame.scan)), pairs, previous)
-    fit = coloured(fit, file)
+    templates, file = _prepared(request), ShapeFile(frame.scan, request.columns, allow_missing=True)
+    fit, placed = _fitted(templates, frame, file.shape, previous)
+    fit, (_, _, polygons, landmarks, _) = coloured(fit, file), templates[0]
+    polygons = polygons.reversed() if fit.mirrored else polygons
     values: dict[str, np.ndarray] = {
         "seen": fit.seen.astype(np.uint8),
         "confidence": fit.vertex_confidence.astype(np.float32),
@@ -187,8 +206,12 @@ def _register(
         np.savetxt(
             mesh.with_suffix(VERTICES), rows, "%d,%.4f,%.3g", header=",".join(values), comments=""
         )
-        if landmarks:
-            write_landmarks(landmarks, fit, mesh.with_suffix(LANDMARKS))
+        if landmarks and placed:
+            own = landmarks.points, placed.positions, placed.confidence, mesh.with_suffix(LANDMARKS)
+            more = {"uncertainty": placed.uncertainty} if len(templates) > 1 else {}
+            write_landmarks(landmarks, *own, **more)
+            labels = [key or str(row) for row, key in enumerate(landmarks.keys, 1)]
+            write_markups(mesh.with_suffix(MARKUPS), placed.positions, labels, frame.scan)
         if not request.no_pictures:
             fit_picture(fit, frame.scan.name).savefig(mesh.with_suffix(PICTURE))
         written = [out.with_name(path.name) for path in scratch.iterdir()]
@@ -197,6 +220,27 @@ def _register(
         "%s: mean distance %.3g; %.0f%% of the template is seen; confidence %.2f",
         *(frame.name, fit.distance, 100 * fit.seen.mean(), fit.confidence),
     )
+    if fit.mirrored:
+        log.info("%s is a mirror image of the template.", frame.name)
+    if fit.lost_parts:
+        log.warning("%s: not found, and only guessed: %s.", frame.name, ", ".join(fit.lost_parts))
     if fit.low_confidence:
         log.warning("Low confidence; do not rely on this fit. %s.", "; ".join(fit.warnings))
     return fit, written, file.side_files()
+
+
+def _fitted(
+    templates: list[Template], frame: Frame, scan: Shape, previous: np.ndarray | None
+) -> tuple[Fit, Placement | None]:
+    """The first template's fit, doubted if the landmarks of all together are."""
+    pairs, anchors = None, [own.anchors for own in templates if own.anchors]
+    if (landmarks := templates[0].landmarks) and frame.landmarks:
+        given = read_landmarks(frame.landmarks, scan, str(frame.scan))
+        pairs = paired(landmarks, given, frame.landmarks)
+        anchors = [anchors[0].pinned(landmarks.points, np.isin(landmarks.points, pairs.vertices))]
+    named = scan, str(frame.scan)
+    fits = [register_shapes(own.network, own.mesh, named, pairs, previous) for own in templates]
+    placed = place(anchors, fits) if anchors else None
+    if placed and placed.warnings and not fits[0].low_confidence:
+        return replace(fits[0], confidence=0.0, warnings=placed.warnings), placed
+    return fits[0], placed

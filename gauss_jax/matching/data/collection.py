@@ -20,6 +20,7 @@ from gauss_jax.training.split import Entry
 
 GENERATED_BODIES = "generated bodies"  # What runs without a `data.path` record as their data.
 OWN_SHAPES_MARK = "own_shapes"  # A constant of the paper's network, if it trained on a user's.
+MIRRORS_MARK = "mirrors"  # One of the template network, if it takes mirror images for the same.
 SHARED_EDGES = 0.6  # Quads that are split the other way share two thirds.
 MOST_STRETCH = 4
 
@@ -30,6 +31,7 @@ class Supervision(enum.IntEnum):
     BODIES = 0
     GROUND_TRUTH = 1
     SELF_TRAINING = 2
+    SPECIMENS = 3  # Nearly rigid shapes, without correspondence.
 
 
 class Unmatched(NamedTuple):

@@ -1,5 +1,6 @@
 """A shape's samples in a canonical embedding, in which corresponding points coincide."""
 
+import copy
 import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine
 from gauss_jax.geometry.points import nearest, row_matrix
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import edge_graph, nearest_along
-from gauss_jax.matching.pipeline.samples import Samples
+from gauss_jax.matching.pipeline.rigid.features import Features
+from gauss_jax.matching.pipeline.samples import Samples, is_mesh
 from gauss_jax.matching.pipeline.surface_flow import CurvatureImage
 from gauss_jax.matching.stages import Stages
 
@@ -24,6 +26,7 @@ SPACINGS_PER_RIDGE = 6
 SPACE_SHARE, EMBEDDING_SHARE = 0.8, 0.6  # Their squares sum to 1, which keeps the scale.
 LEAST_TRUST = 0.05
 MOST_GRAPH_VERTICES = 200_000
+LIFE_SIZE = 0.55, 1.4  # Beside an average adult: from a small child to a giant in a coat.
 
 
 class ShapeQuality(NamedTuple):
@@ -34,6 +37,11 @@ class ShapeQuality(NamedTuple):
     upright: np.ndarray  # The rotation of its rows that shows it best: y up, seen from +z.
     is_partial: bool = False
     uses_flow: bool = False  # Whether surface flow may correct its matches.
+    is_rigid: bool = False  # Whether shapes of its kind hardly bend.
+    may_be_mirrored: bool = False  # Whether they lack a symmetry, and come as mirror images too.
+    is_mirrored: bool = False  # From the network's template.
+    # Only for a human body: the length on an average adult of one of the file's units, in metres.
+    body_scale: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,11 +79,27 @@ class Encoding:
     def curvature(self) -> CurvatureImage:
         return CurvatureImage(self.mesh[0].scaled(self.samples.scale, self.samples.centre))
 
+    @functools.cached_property
+    def features(self) -> Features:
+        if is_mesh(self.samples.shape):
+            return Features.of_mesh(self.curvature)
+        return Features.of_cloud(self.samples.points)
+
+    def embedded(self, embedding: LocalAffine, quality: ShapeQuality) -> Encoding:
+        """With another embedding, and all that has been worked out about the shape so far."""
+        other = copy.copy(self)
+        vars(other).update(embedding=embedding, quality=quality, owners=self.owners)
+        return other
+
     def of_samples(self) -> Encoding:
         """The same, as if the shape had no other points than its samples."""
         shape = Shape(self.samples.original(self.samples.points))
         bare = self.samples._replace(shape=shape, normals=0 * shape.vertices, vertex_normals=None)
         return replace(self, samples=bare, quality=self.quality._replace(uses_flow=False))
+
+
+def is_life_size(stature: float) -> bool:
+    return LIFE_SIZE[0] < stature < LIFE_SIZE[1]
 
 
 def oriented_points(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:

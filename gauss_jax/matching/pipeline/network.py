@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from ml_collections import ConfigDict
 
+from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.maps import match_encodings
@@ -18,12 +19,18 @@ NamedShape = tuple[Shape, str]
 class Network(ABC):
     config: ConfigDict
     reads_any_frame: bool  # If so, its test shapes are turned, rescaled, moved and reordered.
+    metres_per_unit: float | None = None  # Of the shapes other than the reference, if it is known.
+    is_for_specimens = False  # Whether it was trained on nearly rigid shapes.
 
     @abstractmethod
     def encode_pairs(
         self, reference: NamedShape, others: Iterable[NamedShape]
     ) -> Iterator[tuple[Encoding, Encoding, str]]:
         """For each of the others: the reference's encoding, its own, and its name."""
+
+    def for_scans_in(self, units: str) -> Network:
+        """The same network, told the units of the shapes other than the reference."""
+        raise GaussJaxError(f"units of {units} were given, but only the model `human` uses them")
 
     def match_many(
         self, reference: NamedShape, others: Iterable[NamedShape], refine: bool

@@ -20,6 +20,7 @@ from gauss_jax.matching.stages import Cleaning, Stages
 RADIUS = 0.5  # The RMS radius of a shape of standard size: about that of an adult, in metres.
 LEAST_POINTS = 20
 MOST_CANDIDATES = 16_384
+MOST_PLANES = 3  # A floor and two walls.
 AREA_POWER = 0.5  # Of the density. Below 1, finely meshed parts such as hands keep more samples.
 
 
@@ -49,7 +50,7 @@ class Samples(NamedTuple):
 def draw_samples(
     shape: Shape, count: int, name: object, cleaning: Cleaning = Stages.cleaning
 ) -> list[Samples]:
-    """At most `count` points: one set, and a second without the floor if there seems to be one."""
+    """At most `count` points: one set, and another without each floor or wall that it may have."""
     rng, debris_gap = np.random.default_rng(0), cleaning.debris_gap if cleaning.enabled else np.inf
     points, normals, all_normals = _candidates(shape, count, rng)
 
@@ -71,9 +72,11 @@ def draw_samples(
     areas = object_areas(points, debris_gap)
     require_enough(len(areas[areas > 0]))
     options = [thinned(points, normals, areas)]
-    if cleaning.enabled and (is_floor := find_floor(points, areas, rng)) is not None:
-        rest = points[~is_floor]
-        options.append(thinned(rest, normals[~is_floor], object_areas(rest, debris_gap)))
+    for _ in range(MOST_PLANES * cleaning.enabled):
+        if (is_floor := find_floor(points, areas, rng)) is None:
+            break
+        points, normals = points[~is_floor], normals[~is_floor]
+        options.append(thinned(points, normals, areas := object_areas(points, debris_gap)))
     return options
 
 

@@ -32,8 +32,8 @@ class Flow(NamedTuple):
 
 class CurvatureImage:
     def __init__(self, mesh: MeshGraph) -> None:
-        coarse, self.rows, self.cells = coarsened(mesh, NODES, NODE_AREA_POWER)
-        self.surface = surface = Calculus(coarse)
+        self.mesh, self.rows, self.cells = coarsened(mesh, NODES, NODE_AREA_POWER)
+        self.surface = surface = Calculus(self.mesh)
         self.curvatures = np.arcsinh(surface.curvatures(CURVATURE_RADIUS) / GENTLE)
         self._tree = search_tree(
             np.hstack([surface.vertices, LANDING_NORMAL_LENGTH * surface.normals])

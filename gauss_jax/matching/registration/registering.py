@@ -12,7 +12,7 @@ from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.geometry.surface import neighbour_means, vertex_normals
-from gauss_jax.matching.pipeline.encoding import Encoding
+from gauss_jax.matching.pipeline.encoding import Encoding, is_life_size
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.overlap import shared_samples
@@ -20,6 +20,7 @@ from gauss_jax.matching.pipeline.samples import LEAST_POINTS, Samples, is_mesh
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.icp import closest_alike
 from gauss_jax.matching.registration.landmarks import Pairs, contradicting
+from gauss_jax.matching.registration.parts import lost_parts
 from gauss_jax.matching.registration.pieces import with_pieces_carried
 from gauss_jax.matching.registration.prior import MatchPrior
 from gauss_jax.matching.registration.result import Fit
@@ -57,6 +58,16 @@ def register_shapes(
         pairs = pairs.only(np.isin(pairs.vertices, rows))
         pairs = pairs._replace(vertices=np.searchsorted(rows, pairs.vertices))
     found = register_encodings(a, b, names, pairs, None if previous is None else previous[rows])
+    if network.metres_per_unit and a.quality.body_scale:
+        ratios = a.mesh[0].length_ratios(found.vertices[a.mesh_rows], found.seen[a.mesh_rows])
+        stature = (
+            np.median(ratios if len(ratios) else 0) / a.quality.body_scale * network.metres_per_unit
+        )
+        if not is_life_size(stature):
+            raise GaussJaxError(
+                f"{names[1]}: the only fit that was found is {stature:.2g} times life size; check "
+                "the units, and that the scan shows one person"
+            )
     if left_out := ", ".join(found.landmarks_left_out):
         log.warning("%s: far from where the match puts them, and left out: %s.", names[1], left_out)
     fields = "vertices", "seen", "distances", "vertex_confidence"
@@ -64,7 +75,7 @@ def register_shapes(
         key: spread(getattr(found, key), rows, len(template[0].vertices)) for key in fields
     }
     whole["vertex_confidence"] = np.nan_to_num(whole["vertex_confidence"])
-    whole["faces"] = template[0].faces
+    whole["faces"] = (template[0].mirrored() if found.mirrored else template[0]).faces
     return replace(found, scan=scan[0], **whole)
 
 
@@ -90,6 +101,8 @@ def register_encodings(
     is_sure = prior.confidence >= prior.confidence.max() / 2
     size = np.median(mesh.length_ratios(prior.targets, is_sure)) or a.samples.scale
     mesh = mesh.scaled(size, mesh.vertices.mean(0))
+    if match.mirrored:
+        mesh = mesh._replace(**mesh.shape.mirrored()._asdict())
     left_out: tuple[str, ...] = ()
     if pairs is not None and len(pairs.vertices):
         pinned, pins = numbers[pairs.vertices], samples.standard(pairs.positions)
@@ -129,7 +142,7 @@ def _result(
     assert faces is not None
     return Fit(
         vertices=samples.original(positions)[numbers],
-        faces=faces,
+        faces=faces[:, ::-1] if match.mirrored else faces,
         seen=seen[numbers],
         vertex_confidence=np.minimum(sureness * seen, overall if overall < LOW_CONFIDENCE else 1)[
             numbers
@@ -141,6 +154,10 @@ def _result(
         upright=match.upright_b,
         confidence=overall,
         warnings=warnings if overall < LOW_CONFIDENCE else (),
+        mirrored=match.mirrored,
+        lost_parts=()
+        if template.quality.is_rigid
+        else lost_parts(template, seen * sureness / max(sureness.max(), 1e-9)),
     )
 
 

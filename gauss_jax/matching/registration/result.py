@@ -27,6 +27,8 @@ class Fit:
     warnings: tuple[str, ...]  # Why the confidence is low, if it is.
     colours: np.ndarray | None = None  # RGB bytes, if the scan's file has any; grey where unseen.
     landmarks_left_out: tuple[str, ...] = ()  # They lay far from a confident match.
+    mirrored: bool = False  # Whether the template had to be mirrored. `faces` are then reversed.
+    lost_parts: tuple[str, ...] = ()  # Those not found on the scan, whose place is a guess.
 
     @property
     def low_confidence(self) -> bool:

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from gauss_jax.bodies.body import load_body
 from gauss_jax.bodies.poses import draw_bodies
 from gauss_jax.errors import GaussJaxError
-from gauss_jax.geometry.points import nearest, spatial_order, unit
+from gauss_jax.geometry.points import even_choice, nearest, spatial_order, unit
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import (
     edge_graph,
@@ -27,6 +27,7 @@ from gauss_jax.matching.data.collection import (
     split_held_out,
 )
 from gauss_jax.matching.embedding import Template, build_template
+from gauss_jax.matching.template.trial import TRIED
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
 from gauss_jax.training.split import Split
@@ -44,6 +45,8 @@ class Family(BlockSource):
     template: Template
     supervision: Supervision
     split: Split | None = None
+    mirrors = False  # Whether a shape and its mirror image are the same to the network.
+    is_symmetry_hidden = False  # Whether one was looked for in vain, which a pose may cause.
 
     def __init__(self, config: ConfigDict) -> None:
         self._seed, self.size = config.seed, config.train.batch_size
@@ -87,6 +90,7 @@ class FolderFamily(Family):
         log.info("The shapes are in correspondence, and %s is the template.", first.name)
         self.template = build_template(first.shape, config.model.anchors)
         self._true_embedding = self.template.embedding[first.ground_truth]
+        self.tried = [(m.shape, m.name) for m in (first, *even_choice(training, TRIED))]
         self._kept: dict[tuple[int, bool], Batch] = {}
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
@@ -96,18 +100,17 @@ class FolderFamily(Family):
 
     def _surface(self, index: int, held_out: bool) -> Batch:
         if (found := self._kept.get((index, held_out))) is None:
-            rng = random_stream(0, "patches", index)
-            found = _patches(self._members[held_out][index], self._true_embedding, rng)
+            member, rng = self._members[held_out][index], random_stream(0, "patches", index)
+            found = patches(member.shape, self._true_embedding[_nearest_true_points(member)], rng)
             if len(self._kept) < MOST_KEPT:
                 self._kept[index, held_out] = found
         return found
 
 
-def _patches(member: Member, true_embedding: np.ndarray, rng: np.random.Generator) -> Batch:
-    """The fields of a `scanning.Surfels`."""
-    vertices, faces = member.shape
+def patches(shape: Shape, embedding: np.ndarray, rng: np.random.Generator) -> Batch:
+    """The fields of a `scanning.Surfels`, given the embedding of each vertex."""
+    vertices, faces = shape
     vertices = (vertices - vertices.mean(0)) / vertices.std(0).max()
-    embedding = true_embedding[_nearest_true_points(member)]
     if faces is None:
         rows = spatial_order(vertices)[np.arange(PATCHES) * len(vertices) // PATCHES]
         arrays = vertices[rows], np.zeros((PATCHES, 3)), np.ones(PATCHES), embedding[rows]

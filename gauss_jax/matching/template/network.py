@@ -1,5 +1,6 @@
 """Running a trained template network."""
 
+import copy
 import functools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,14 +11,17 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from gauss_jax.choices import METRES_PER_UNIT
+from gauss_jax.errors import choose
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.matching.config import template_config
-from gauss_jax.matching.data.collection import Supervision
+from gauss_jax.matching.data.collection import MIRRORS_MARK, Supervision
 from gauss_jax.matching.pipeline.encoding import (
     Encoding,
     ShapeQuality,
     build_encoding,
+    is_life_size,
     oriented_points,
 )
 from gauss_jax.matching.pipeline.network import NamedShape, Network
@@ -69,6 +73,12 @@ class _Prediction(NamedTuple):
     modes: Modes
     trust: np.ndarray
 
+    @property
+    def scale(self) -> float:
+        """The length on the template of one of the file's units."""
+        size = quality.stretch(self.samples.points, self.modes.embedding[0], self.trust)[0]
+        return size * self.samples.scale
+
 
 class TemplateNetwork(Network):
     """The ready-to-use matcher's network with its weights."""
@@ -83,7 +93,17 @@ class TemplateNetwork(Network):
         self.variables = jax.device_put({"params": variables["params"]})
         self._anchors = np.asarray(variables["constants"]["anchors"])
         self._supervision = Supervision(int(variables["constants"]["supervision"]))
+        self.is_for_specimens = self._supervision == Supervision.SPECIMENS
+        self._mirrors = MIRRORS_MARK in variables["constants"]
         self._reference: tuple[NamedShape | None, Future[Encoding] | None] = None, None
+
+    def for_scans_in(self, units: str) -> Network:
+        if self._supervision != Supervision.BODIES:
+            return super().for_scans_in(units)
+        choose("units", units, tuple(METRES_PER_UNIT))
+        other = copy.copy(self)
+        other.metres_per_unit = METRES_PER_UNIT[units]
+        return other
 
     def encode_pairs(
         self, reference: NamedShape, others: Iterable[NamedShape]
@@ -93,39 +113,46 @@ class TemplateNetwork(Network):
             if known is not reference or first is None:  # A folder's jobs share their reference.
                 self._reference = _, first = reference, pool.submit(self.encode, *reference)
             for shape, name in others:
-                second = self.encode(shape, name)
+                second = self.encode(shape, name, self.metres_per_unit)
                 yield first.result(), second, name
 
-    def encode(self, shape: Shape, name: object = "shape") -> Encoding:
+    def encode(
+        self, shape: Shape, name: object = "shape", metres_per_unit: float | None = None
+    ) -> Encoding:
         """Read the shape as a whole one and, if it does not seem to be, as a part."""
-        options = draw_samples(shape, 2 * self.config.data.points, name, self.stages.cleaning)
-        whole, stage = self._best_of(self.variables, options), self.stages.partial_scans
-        if stage.enabled and self._reads_parts and self._coverage(whole) < stage.whole_coverage:
-            is_same = self._partial is self.variables
-            part = whole if is_same else self._best_of(self._partial, options)
-            if self.stages.far_limbs.enabled:
-                part = self._with_far_limbs(part, options[-1], name)
-            if self._coverage(part) < stage.whole_coverage:
-                return self._encoding(self._augmented(self._partial, part), as_part=True)
-        return self._encoding(self._augmented(self.variables, whole), as_part=False)
+
+        def merit(prediction: _Prediction) -> float:
+            """Any reading at life size is better than any other."""
+            is_plausible = not metres_per_unit or is_life_size(metres_per_unit / prediction.scale)
+            return prediction.trust.mean() + is_plausible
+
+        def best_of(variables: Variables, options: list[Samples]) -> _Prediction:
+            return max((self._two_passes(variables, samples) for samples in options), key=merit)
+
+        def seems_whole(prediction: _Prediction) -> bool:
+            coverage = quality.coverage(
+                prediction.modes.embedding[0], prediction.trust, self._anchors
+            )
+            return coverage >= self.stages.partial_scans.whole_coverage and merit(prediction) > 1
+
+        count, limbs = 2 * self.config.data.points, self.stages.far_limbs
+        options = draw_samples(shape, count, name, self.stages.cleaning)
+        whole = best_of(self.variables, options)
+        if self.stages.partial_scans.enabled and self._reads_parts and not seems_whole(whole):
+            part = whole if self._partial is self.variables else best_of(self._partial, options)
+            cleaning = replace(self.stages.cleaning, debris_gap=limbs.debris_gap)
+            wider = draw_samples(shape, count, name, cleaning) if limbs.enabled else options
+            if not np.array_equal(wider[-1].points, options[-1].points):
+                other = best_of(self._partial, wider)
+                part = other if merit(other) > merit(part) - limbs.trust_slack else part
+            if not seems_whole(part):
+                return self._encoding(self._augmented(self._partial, part), True, metres_per_unit)
+        return self._encoding(self._augmented(self.variables, whole), False, metres_per_unit)
 
     @functools.cached_property
     def _partial(self) -> Variables:
         """The weights that read partial scans."""
         return self.variables if self.config.data.partial else jax.device_put(adapted(self._stored))
-
-    def _with_far_limbs(self, part: _Prediction, usual: Samples, name: object) -> _Prediction:
-        stage = self.stages.far_limbs
-        cleaning = replace(self.stages.cleaning, debris_gap=stage.debris_gap)
-        wider = draw_samples(usual.shape, 2 * self.config.data.points, name, cleaning)
-        if np.array_equal(wider[-1].points, usual.points):
-            return part
-        other = self._best_of(self._partial, wider)
-        return other if other.trust.mean() > part.trust.mean() - stage.trust_slack else part
-
-    def _best_of(self, variables: Variables, options: list[Samples]) -> _Prediction:
-        found = (self._two_passes(variables, samples) for samples in options)
-        return max(found, key=lambda prediction: prediction.trust.mean())
 
     def _augmented(self, variables: Variables, prediction: _Prediction) -> _Prediction:
         stage = self.stages.augmentation
@@ -155,13 +182,13 @@ class TemplateNetwork(Network):
         modes = Modes(embedding[:, :count], masses[:, :count], spread[:count])
         return _Prediction(samples, passes + 2, votes, modes, trust[:count])
 
-    def _coverage(self, prediction: _Prediction) -> float:
-        return quality.coverage(prediction.modes.embedding[0], prediction.trust, self._anchors)
-
-    def _encoding(self, prediction: _Prediction, as_part: bool) -> Encoding:
+    def _encoding(
+        self, prediction: _Prediction, as_part: bool, metres_per_unit: float | None
+    ) -> Encoding:
         samples, _, _, (both, masses, spread), trust = prediction
         embedding, anchors = both[0], self._anchors
         size, unevenness = quality.stretch(samples.points, embedding, trust)
+        scale = size * samples.scale
         if as_part:  # A part's own radius says nothing of the whole's.
             samples = samples.scaled(float(np.clip(size, *PART_SIZES)))
         if self.stages.contact.enabled:
@@ -169,10 +196,12 @@ class TemplateNetwork(Network):
             embedding = both[chosen, np.arange(len(trust))]
         is_self_trained = self._supervision == Supervision.SELF_TRAINING
         recognised, covered = float(trust.mean()), quality.coverage(embedding, trust, anchors)
-        scores = quality.scores(recognised, covered, unevenness, as_part)
+        scores = quality.scores(recognised, covered, unevenness, as_part, self.is_for_specimens)
         scores.append(
             quality.singleness(samples.points, embedding, trust) if is_self_trained else 1
         )
+        stature = (metres_per_unit or scale) / scale
+        scores.append(float(is_life_size(stature)))
         is_body = self._supervision == Supervision.BODIES
         subject = "a human body" if is_body else "the training shapes"
         doubts = (
@@ -181,10 +210,20 @@ class TemplateNetwork(Network):
             + ", and this model was trained without data.partial" * (not self._reads_parts),
             f"it lacks the proportions of {subject}",
             f"several of its parts are taken for the same part of {subject}",
+            f"in those units, it seems to be {stature:.2g} times life size",
         )
         doubt = next((d for d, s in zip(doubts, scores, strict=True) if s < LOW_CONFIDENCE), "")
-        turn = quality.upright(samples.points, embedding, trust, anchors)
+        mirrored = self._mirrors and quality.is_mirrored(samples.points, embedding, trust)
         # True correspondences are surer than curvature is, which changes with the pose.
-        uses_flow = is_self_trained and is_mesh(samples.shape)
-        found = ShapeQuality(min(scores), doubt, turn, as_part, uses_flow)
+        found = ShapeQuality(
+            confidence=min(scores),
+            doubt=doubt,
+            upright=quality.upright(samples.points, embedding, trust, anchors, mirrored),
+            is_partial=as_part,
+            uses_flow=(is_self_trained or self.is_for_specimens) and is_mesh(samples.shape),
+            is_rigid=self.is_for_specimens,
+            may_be_mirrored=self._mirrors,
+            is_mirrored=mirrored,
+            body_scale=scale if is_body else None,
+        )
         return build_encoding(samples, embedding, spread, trust, found, 3, self.stages)

@@ -43,19 +43,41 @@ def singleness(points: np.ndarray, embedding: np.ndarray, trust: np.ndarray) -> 
     return float(np.interp(doubled, DOUBLED, (1, 0)))
 
 
-def scores(recognised: float, covered: float, unevenness: float, as_part: bool) -> list[float]:
+def scores(
+    recognised: float, covered: float, unevenness: float, as_part: bool, is_rigid: bool
+) -> list[float]:
     """Three confidences from 0 to 1. Much resembles some part of a shape, so a part needs more."""
     if not as_part:
-        return [recognised, float(np.interp(covered, (0.8, 1), (0, 1))), 1]
+        # Specimens are cut off at different places, such as more or less of a tooth's neck.
+        return [
+            recognised,
+            float(np.interp(covered, (0.5, 0.9) if is_rigid else (0.8, 1), (0, 1))),
+            1,
+        ]
     ramps = (recognised, (0.45, 0.95)), (covered, (0.04, 0.16)), (-unevenness, (-0.42, -0.2))
     return [float(np.interp(value, ends, (0, 1))) for value, ends in ramps]
 
 
+def is_mirrored(points: np.ndarray, embedding: np.ndarray, trust: np.ndarray) -> bool:
+    """By a vote of large patches, each of which stays fairly rigid however the whole is bent."""
+    patches = KDTree(embedding).query(embedding[:: 1 + len(points) // 32], len(points) // 3)[1]
+    own, theirs = (
+        a[patches] - a[patches].mean(1, keepdims=True) for a in (points, embedding[:, :3])
+    )
+    return bool(np.linalg.det(np.einsum("pn,pna,pnb->pab", trust[patches], own, theirs)).sum() < 0)
+
+
 def upright(
-    points: np.ndarray, embedding: np.ndarray, trust: np.ndarray, anchors: np.ndarray
+    points: np.ndarray,
+    embedding: np.ndarray,
+    trust: np.ndarray,
+    anchors: np.ndarray,
+    mirrored: bool,
 ) -> np.ndarray:
     """The rotation into the template's frame, seen from its wider side."""
-    rotation = fit_similarity(points, embedding[:, :3], trust).rotation
+    rotation = fit_similarity(
+        points, embedding[:, :3] * (-1 if mirrored else 1, 1, 1), trust
+    ).rotation
     if (np.abs(rotation).max(0) > SNAP).all():  # The file's own axes are surer than a pose is.
         rotation = np.rint(rotation)
     is_deep = anchors[:, 2].std() > anchors[:, 0].std()

@@ -13,12 +13,19 @@ from ml_collections import ConfigDict
 
 from gauss_jax.bodies.body import load_body, skin
 from gauss_jax.errors import GaussJaxError, choose
-from gauss_jax.matching.data.collection import Unmatched, find_correspondence
+from gauss_jax.matching.data.collection import (
+    MIRRORS_MARK,
+    Supervision,
+    Unmatched,
+    find_correspondence,
+)
+from gauss_jax.matching.pipeline.network import NamedShape
 from gauss_jax.matching.template.clothing import dressed
 from gauss_jax.matching.template.families import BodyFamily, Family, FolderFamily
 from gauss_jax.matching.template.model import TemplateLoss, build_model, read_out
 from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.matching.template.scanning import SimulatedScan, Surfels, mesh_surfels, simulate_scan
+from gauss_jax.matching.template.trial import trial
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
 from gauss_jax.training.loss import Loss, Objective
@@ -26,6 +33,8 @@ from gauss_jax.training.names import build_module
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import TRAINING_ONLY, Examples, Task, Variables, compute_dtype
 lazy from gauss_jax.matching.template.rigging.family import PosedFamily
+lazy from gauss_jax.matching.template.specimens import SpecimenFamily, warped
+lazy from gauss_jax.matching.template.unlabelled import Unlabelled
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +51,7 @@ def build_task(config: ConfigDict) -> Task:
     members = config.data.path and find_correspondence(config.data.path)
     if isinstance(members, Unmatched):
         log.info("No true correspondence is used. %s.", members.reason)
-        return _self_training_task(config, per_face)
+        return _unlabelled_task(config, per_face)
     family = FolderFamily(config, members) if members else BodyFamily(config)
 
     def surface(variables: Variables, key: Array, example: Batch) -> Surfels:
@@ -56,12 +65,60 @@ def build_task(config: ConfigDict) -> Task:
             vertices = dressed(jax.random.fold_in(key, 1), vertices, config.data.clothed)
         return mesh_surfels(key, vertices, jnp.repeat(body.faces, per_face, axis=0), embedding)
 
-    return _task(config, family, surface)
+    task = _task(config, family, surface)
+    return (
+        _with_trial(config, task, lambda: family.tried)
+        if isinstance(family, FolderFamily)
+        else task
+    )
 
 
-def _self_training_task(config: ConfigDict, per_face: int) -> Task:
-    family = PosedFamily(config)
+def _unlabelled_task(config: ConfigDict, per_face: int) -> Task:
+    shapes = Unlabelled.of(config)
+    family: Family
+    if bends := shapes.bend() if config.data.bends is None else config.data.bends:
+        task = _self_training_task(config, family := PosedFamily(config, shapes), per_face)
+    else:
+        task = _specimen_task(config, family := SpecimenFamily(config, shapes))
+    log.info(
+        "These shapes are taken to %s. If they %s, add --config.data.bends=%s.",
+        *(("bend", "are rigid", False) if bends else ("be nearly rigid", "have joints", True)),
+    )
+    if family.is_symmetry_hidden:
+        log.warning(
+            "%s has no mirror symmetry that can be found. If it should have one, its pose or fused "
+            "parts hide it, and left and right may be swapped: choose another data.template. If "
+            "not, add --config.data.symmetric=False, so that mirror images are found.",
+            shapes.template.name,
+        )
+    else:
+        found = ("no", "are looked for") if family.mirrors else ("a", "are not looked for")
+        log.info(
+            "They are taken to have %s mirror symmetry, so mirror images %s. "
+            "--config.data.symmetric=%s overrules that.",
+            *(*found, family.mirrors),
+        )
+    # Its batches are not worth a process, to which they could not be sent.
+    task = dataclasses.replace(task, batch=lambda step: family(step))
+    return _with_trial(config, task, shapes.tried)
 
+
+def _with_trial(config: ConfigDict, task: Task, shapes: Callable[[], list[NamedShape]]) -> Task:
+    """The first of the shapes is the template."""
+
+    def summary(variables: Variables) -> str:
+        template, *others = shapes()
+        return trial(TemplateNetwork(config, variables), template, others)
+
+    return dataclasses.replace(task, summary=summary)
+
+
+def _specimen_task(config: ConfigDict, family: SpecimenFamily) -> Task:
+    task = _task(config, family, lambda variables, key, example: warped(key, Surfels(**example)))
+    return dataclasses.replace(task, pictures={"template.png": family.picture})
+
+
+def _self_training_task(config: ConfigDict, family: PosedFamily, per_face: int) -> Task:
     def surface(variables: Variables, key: Array, example: Batch) -> Surfels:
         return family.surface(key, variables[TRAINING_ONLY], per_face)
 
@@ -71,7 +128,6 @@ def _self_training_task(config: ConfigDict, per_face: int) -> Task:
 
     return dataclasses.replace(
         _task(config, family, surface, lambda: {TRAINING_ONLY: family.rest_poses([])}),
-        batch=lambda step: family(step),  # Not worth a process, to which it could not be sent.
         host_updates={
             when: functools.partial(update, kept) for when, kept in family.host_updates.items()
         },
@@ -93,6 +149,7 @@ def _task(
     def init(key: Array) -> Variables:
         few = jnp.zeros((8, 3))
         constants = {"anchors": anchors, "supervision": jnp.int32(family.supervision)}
+        constants |= {MIRRORS_MARK: jnp.bool(True)} if family.mirrors else {}
         variables = {**model.init(key, few, few), "constants": constants, **state()}
         return variables | (objective.init(key, variables, family) if config.loss.module else {})
 
@@ -101,6 +158,9 @@ def _task(
     ) -> tuple[SimulatedScan, Array]:
         surface_key, scan_key = jax.random.split(key)
         whole = surface(variables, surface_key, example)
+        if family.mirrors:
+            signs = jnp.ones(3).at[0].set(jax.random.rademacher(jax.random.fold_in(key, 2), ()))
+            whole = whole._replace(points=whole.points * signs, normals=whole.normals * signs)
         scan = simulate_scan(scan_key, whole, config.data.points, config.data.partial)
         # Without the barrier XLA recomputes the scan inside each kernel that reads it.
         scan = jax.lax.optimization_barrier(scan)
@@ -129,8 +189,11 @@ def _task(
     held_out = family.draw(random_stream(0, "validation"), VALIDATION_SHAPES, rows, True)
 
     def shares_outputs(pretrained: Variables) -> bool:
-        theirs = pretrained["constants"]["anchors"]
-        return theirs.shape == anchors.shape and np.allclose(theirs, anchors, atol=1e-3)
+        theirs, is_rigid = pretrained["constants"], family.supervision == Supervision.SPECIMENS
+        is_alike = (MIRRORS_MARK in theirs) == family.mirrors
+        is_alike &= (theirs["supervision"] == Supervision.SPECIMENS) == is_rigid
+        is_alike &= theirs["anchors"].shape == anchors.shape
+        return is_alike and np.allclose(theirs["anchors"], anchors, atol=1e-3)
 
     return Task(
         init=init,

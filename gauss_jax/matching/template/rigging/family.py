@@ -14,32 +14,29 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 lazy from matplotlib.figure import Figure
 
-from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.shapes import read_finite
-from gauss_jax.matching.data.collection import Supervision, loose_files
+from gauss_jax.matching.data.collection import Supervision
 from gauss_jax.matching.embedding import build_template
-from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
+from gauss_jax.matching.pipeline.samples import is_mesh
 from gauss_jax.matching.pipeline.surface_flow import NODES
-from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.families import Family
 from gauss_jax.matching.template.network import TemplateNetwork
 from gauss_jax.matching.template.rigging.fits import Attempt, Fitter
-from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
+from gauss_jax.matching.template.rigging.mesh import remeshed
 from gauss_jax.matching.template.rigging.posing import random_pose
 from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry, straightened
 from gauss_jax.matching.template.scanning import Surfels, mesh_surfels
+from gauss_jax.matching.template.unlabelled import Unlabelled
 from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import usable_cores
 from gauss_jax.training.source import Batch
-from gauss_jax.training.split import Split, files_digest
 lazy from gauss_jax.viz.shapes import rig_picture
 
 log = logging.getLogger(__name__)
 
-MOST_SHAPES = 40  # Of a larger folder, an even choice is used.
 LOPSIDED = 0.03
 # When the template is registered, as shares of the run, and the share of the fits that is kept.
 SELF_TRAINING_ROUNDS = {0.2: 0.6, 0.33: 0.75, 0.46: 0.9, 0.6: 0.9, 0.74: 0.9}
@@ -54,34 +51,26 @@ RestPoses = dict[str, np.ndarray]  # "vertices", "chances" and "strength", with 
 class PosedFamily(Family):
     supervision = Supervision.SELF_TRAINING
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, shapes: Unlabelled) -> None:
         super().__init__(config)
-        count = len(files := loose_files(Path(config.data.path)))
-        chosen = [files[k] for k in np.unique(np.linspace(0, count - 1, MOST_SHAPES).astype(int))]
-        file = _template_file(config, files, chosen)
-        check_template(given := read_finite(file), str(file))
-        self._others = [path for path in chosen if not path.samefile(file)]
-        for path in self._others:  # To refuse a bad file now, and not minutes into the run.
-            draw_samples(read_finite(path), config.data.points, path)
-        mesh, self._detailed = remeshed(given), remeshed(given, NODES).shape
+        file, self._others, mesh = shapes.template, shapes.others, shapes.meshes[0]
+        self._detailed = remeshed(read_finite(file), NODES).shape
         self._mesh = mesh = mesh._replace(
             faces=mesh.faces[spatial_order(mesh.vertices[mesh.faces].mean(1))]
         )
-        self._skeleton, self._symmetry = build_skeleton(mesh), find_symmetry(mesh)
+        self._skeleton, is_symmetric = build_skeleton(mesh), config.data.symmetric
+        # Only if the user says so: a pose can hide a symmetry, and an animal must not be mirrored.
+        self.mirrors = is_symmetric is False
+        self._symmetry = (
+            None if self.mirrors else find_symmetry(mesh, is_certain=bool(is_symmetric))
+        )
         self.template = build_template(mesh.shape, config.model.anchors, mesh.graph)
-        self.split = Split([(p.name, files_digest([p])) for p in (file, *self._others)], [])
-        others = f", and {len(self._others)} shapes not in correspondence with it"
-        self.name = f"random poses of the template {file.name}{others * bool(self._others)}"
+        self.name, self.split = shapes.name("poses"), shapes.split()
         self.host_updates = SELF_TRAINING_ROUNDS if self._others else {}
         self._evened: dict[Path, Shape] = {}
         self._own = [mesh.vertices]
         if self._symmetry is None:
-            log.warning(
-                "%s has no mirror symmetry that can be found. If it should have one, its pose or "
-                "fused parts hide it, and left and right may be swapped: choose another "
-                "data.template.",
-                file.name,
-            )
+            self.is_symmetry_hidden = not self.mirrors
         else:
             self._own.append(opposite := self._symmetry.opposite(mesh.vertices))
             self._own.append(straightened(mesh, opposite))
@@ -147,18 +136,3 @@ class PosedFamily(Family):
             [np.stack([joints, ends], 1) for ends in (middles, middles[parents])]
         )
         return rig_picture(self._mesh.shape, skinning.argmax(1), bones, views)
-
-
-def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) -> Path:
-    if name := config.data.template:
-        return next((path for path in files if name in (path.name, path.stem)), Path(name))
-    meshes: dict[Path, Shape] = {}
-    for path in chosen:
-        if is_mesh(shape := read_finite(path)):
-            meshes[path] = remeshed(shape).shape if len(shape.vertices) > 50_000 else shape
-    if not meshes:
-        raise GaussJaxError(
-            f"{config.data.path}: has no mesh, and only a mesh can be posed. Mesh one of the "
-            "clouds, with Poisson reconstruction for example, and give it as data.template"
-        )
-    return [*meshes][choose_template([*meshes.values()]) if len(meshes) > 1 else 0]

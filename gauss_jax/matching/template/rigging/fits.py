@@ -58,6 +58,8 @@ class Fitter:
     def __call__(self, other: Shape, name: str) -> Attempt:
         """At standard size, which a mesh must have already."""
         mesh, encoding = self._mesh, self._network.encode(other, name)
+        if encoding.quality.is_mirrored != self._template.quality.is_mirrored:
+            encoding = self._network.encode(other := other.mirrored(), name)
         if not is_mesh(other):
             found = register_encodings(self._template, encoding)
             scale = RADIUS / rms_radius(vertices := found.vertices[self._rows])

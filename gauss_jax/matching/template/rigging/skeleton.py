@@ -6,13 +6,14 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from gauss_jax.geometry.coarsening import MeshGraph
-from gauss_jax.geometry.surface import geodesics, neighbour_means
+from gauss_jax.geometry.surface import geodesics, neighbour_means, vertex_areas
 
 BANDS, WAIST_SHARE = 9, 0.05
 LEAST_VERTICES = 8  # A smaller piece is a bump, and joins its parent.
 BLENDING_ROUNDS = 5
 # A joint's usual turn, in radians, at these radii: thin parts bend more.
 RADII, TURNS = (0.05, 0.16), (0.33, 0.12)
+LIMB_RADIUS = 0.13
 CREASE = 0.25  # A band would crease if such a turn shortened its inside by a larger share.
 
 
@@ -54,6 +55,13 @@ def build_skeleton(mesh: MeshGraph) -> Skeleton:
         members = averaging @ members
     arrays = (array.astype(np.float32) for array in (members, joints, middles, turns, suppleness))
     return Skeleton(np.array(parents), *arrays)
+
+
+def limb_share(mesh: MeshGraph) -> float:
+    """The share of its area that lies on thin bones."""
+    skeleton = build_skeleton(mesh)
+    is_thin = skeleton.turns > np.interp(LIMB_RADIUS, RADII, TURNS)
+    return float(np.average(is_thin[skeleton.skinning.argmax(1)], 0, vertex_areas(*mesh[:2])))
 
 
 def _waist(mesh: MeshGraph) -> np.ndarray:

@@ -63,11 +63,11 @@ class _Plane(NamedTuple):
         return _Plane(self.across[index, 0], self.middle[index, 0])
 
 
-def find_symmetry(mesh: MeshGraph) -> Symmetry | None:
+def find_symmetry(mesh: MeshGraph, is_certain: bool = False) -> Symmetry | None:
     """With its limbs spread, a symmetric shape roughly mirrors in a plane, whatever its pose was.
 
     For each of a few likely planes it is registered onto its mirror image. The fit that
-    stretches it least is its symmetry.
+    stretches it least is its symmetry, if that is little or if it `is_certain` to have one.
     """
     spread = mesh._replace(vertices=_spread(mesh))
     points, normals, tips = (
@@ -90,7 +90,7 @@ def find_symmetry(mesh: MeshGraph) -> Symmetry | None:
         symmetry = Symmetry(row_matrix(mesh.faces[faces], weights, len(points)))
         found.append((mesh.stretch(symmetry.twins @ mesh.vertices), symmetry))
     least, symmetry = min(found, key=lambda option: option[0])
-    return symmetry if least < MOST_STRETCH else None
+    return symmetry if is_certain or least < MOST_STRETCH else None
 
 
 def _tips(mesh: MeshGraph) -> np.ndarray:

@@ -1,0 +1,66 @@
+"""The templates of `register`, each with its landmarks."""
+
+import copy
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gauss_jax.errors import GaussJaxError
+from gauss_jax.io.landmarks import SUFFIXES
+from gauss_jax.io.mesh_file import Polygons
+from gauss_jax.io.shapes import ShapeFile, shape_files
+from gauss_jax.matching.commands.landmarks import Landmarks, read_landmarks, template_rows
+from gauss_jax.matching.pipeline.network import NamedShape, Network
+from gauss_jax.matching.registration.placement import MOST_TEMPLATES, Anchors
+from gauss_jax.matching.registration.registering import check_template
+
+TemplateFiles = tuple[tuple[Path, Path | None], ...]  # Each mesh, and its landmarks.
+
+
+class Template(NamedTuple):
+    network: Network  # One each, since it keeps its template's encoding.
+    mesh: NamedShape
+    polygons: Polygons
+    landmarks: Landmarks | None
+    anchors: Anchors | None  # In the order of the first template's landmarks.
+
+
+def landmark_file(folder: Path, shape: Path) -> Path | None:
+    found = (folder.absolute() / f"{shape.stem}{suffix}" for suffix in SUFFIXES)
+    return next((path for path in found if path.is_file() and not path.samefile(shape)), None)
+
+
+def find_templates(template: Path, landmarks: Path | None) -> TemplateFiles:
+    """Of a folder, the meshes that have a file of landmarks."""
+    if not template.is_dir():
+        return ((template.absolute(), landmarks and landmarks.absolute()),)
+    if not (landmarks and landmarks.is_dir()):
+        raise GaussJaxError(
+            f"{template}: is a folder of templates, so --landmarks must name the folder that has "
+            "a file for each"
+        )
+    pairs = ((mesh, landmark_file(landmarks, mesh)) for mesh in shape_files(template.absolute()))
+    if not 0 < len(found := tuple(pair for pair in pairs if pair[1])) <= MOST_TEMPLATES:
+        raise GaussJaxError(
+            f"{landmarks}: has landmarks for {len(found)} meshes of {template}, under the same "
+            f"stem; 1 to {MOST_TEMPLATES} are needed"
+        )
+    return found
+
+
+def read_templates(files: TemplateFiles, network: Network) -> list[Template]:
+    found: list[Template] = []
+    for path, table in files:
+        file, landmarks, anchors = ShapeFile(path, allow_missing=True), None, None
+        check_template(file.shape, str(path))
+        if table:
+            landmarks = read_landmarks(table, file.shape, "the template")
+            positions = landmarks.positions
+            if found and (first := found[0].landmarks):
+                positions = np.full_like(first.positions, np.nan)
+                positions[template_rows(first, landmarks, table)] = landmarks.positions
+            anchors = Anchors.on(file.shape, positions)
+        mesh = file.shape, str(path)
+        found.append(Template(copy.copy(network), mesh, file.polygons(), landmarks, anchors))
+    return found

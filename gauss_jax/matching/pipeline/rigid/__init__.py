@@ -1,0 +1,1 @@
+"""Nearly rigid shapes, such as teeth and bones, which geometry alone can line up."""

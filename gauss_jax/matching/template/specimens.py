@@ -1,0 +1,100 @@
+"""A family of nearly rigid shapes. Geometry alone puts them in correspondence, and the network
+learns from small warps of them."""
+
+import logging
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+lazy from matplotlib.figure import Figure
+
+from gauss_jax.geometry.closest import blended, closest_on_mesh
+from gauss_jax.geometry.points import even_choice
+from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import area_vectors
+from gauss_jax.io.shapes import read_finite
+from gauss_jax.matching.data.collection import Supervision
+from gauss_jax.matching.embedding import build_template
+from gauss_jax.matching.pipeline.rigid.alignment import align_to_first, rigid_gap
+from gauss_jax.matching.pipeline.rigid.drift import drift
+from gauss_jax.matching.pipeline.rigid.features import Features
+from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples, is_mesh
+from gauss_jax.matching.pipeline.surface_flow import NODES, CurvatureImage
+from gauss_jax.matching.stages import Stages
+from gauss_jax.matching.template.families import PATCHES, Family, patches
+from gauss_jax.matching.template.random_pool import RandomPool, times
+from gauss_jax.matching.template.rigging.mesh import remeshed
+from gauss_jax.matching.template.scanning import Surfels
+from gauss_jax.matching.template.unlabelled import Unlabelled
+from gauss_jax.prefetch import prefetched
+from gauss_jax.runtime import usable_cores
+from gauss_jax.training.source import Batch
+from gauss_jax.viz.colouring import position_colours
+lazy from gauss_jax.viz.shapes import gallery
+
+log = logging.getLogger(__name__)
+
+SYMMETRIC = 0.04  # A `rigid_gap` from its own mirror image. That of a molar is 0.07 or more.
+STRETCH, WARPS = 0.07, {1.5: 0.04, 0.6: 0.015}  # Deviations, the latter by wavelength.
+DRAWN = 12
+
+
+class SpecimenFamily(Family):
+    supervision = Supervision.SPECIMENS
+
+    def __init__(self, config: ConfigDict, shapes: Unlabelled) -> None:
+        super().__init__(config)
+        mesh, paths = shapes.meshes[0], [shapes.template, *shapes.others]
+        self.name, self.split = shapes.name("warps"), shapes.split()
+        self.template = build_template(mesh.shape, config.model.anchors, mesh.graph)
+        is_symmetric = config.data.symmetric
+        if is_symmetric is None:
+            is_symmetric = np.median([rigid_gap(m, m, True) for m in shapes.meshes]) < SYMMETRIC
+        self.mirrors = not is_symmetric
+        own, features = zip(*prefetched(_standard, paths, usable_cores()), strict=True)
+        motions = align_to_first([*features], self.mirrors)
+        self._surfaces, self._views = [], {}
+        for path, shape, specimen, motion in zip(paths, own, features, motions, strict=True):
+            warp = drift(specimen, features[0], motion, Stages.coherent_point_drift)
+            faces, weights, _ = closest_on_mesh(moved := warp.move(shape.vertices), mesh.shape)
+            embedding = blended(weights, self.template.embedding[mesh.faces[faces]])
+            self._surfaces.append(patches(shape, embedding, np.random.default_rng(0)))
+            self._views[path.name + ", mirrored" * motion.is_mirrored] = shape, motion, moved
+        if mirrored := [p.name for p, m in zip(paths, motions, strict=True) if m.is_mirrored]:
+            log.info("These are mirror images of the template: %s.", ", ".join(mirrored))
+
+    def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
+        chosen = [self._surfaces[k] for k in rng.integers(len(self._surfaces), size=count)[rows]]
+        return jax.tree.map(lambda *parts: np.stack(parts), *chosen)
+
+    def picture(self) -> Figure:
+        """Some specimens as they were lined up, coloured by their place on the template."""
+        views, (vertices, faces) = {}, next(iter(self._views.values()))[0]
+        axes = np.linalg.svd(vertices, full_matrices=False)[2].T
+        axes[:, 2] *= np.sign(area_vectors(vertices, faces).sum(0) @ axes[:, 2]) or 1  # The crown.
+        axes[:, 0] *= np.linalg.det(axes)
+        for name in even_choice([*self._views], DRAWN):
+            (vertices, faces), motion, moved = self._views[name]
+            views[name] = Shape(motion(vertices) @ axes, faces), position_colours(moved @ axes)
+        return gallery(views)
+
+
+def _standard(path: Path) -> tuple[Shape, Features]:
+    if is_mesh(shape := read_finite(path)):
+        mesh = remeshed(shape, NODES)
+        return mesh.shape, Features.of_mesh(CurvatureImage(mesh))
+    points = draw_samples(shape, PATCHES, path)[0].points
+    return Shape(points), Features.of_cloud(points)
+
+
+def warped(key: Array, surface: Surfels) -> Surfels:
+    """Smoothly, and so little that the normals hold."""
+    pool, points = RandomPool(key, 200), surface.points
+    points *= RADIUS / jnp.sqrt(points.var(0).sum())
+    shifts = times(points, STRETCH * pool.normal(3, 3))
+    for wavelength, deviation in WARPS.items():
+        shifts += deviation * pool.field(points, wavelength, channels=3)
+    return surface._replace(points=points + pool.uniform(0, 1.3) * shifts)
