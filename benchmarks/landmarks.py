@@ -8,7 +8,6 @@ shares of √area. The baselines read positions alone, and try mirror images too
 
 import sys
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +28,6 @@ from gauss_jax.matching.pipeline.rigid.alignment import align
 from gauss_jax.matching.pipeline.rigid.drift import drift
 from gauss_jax.matching.pipeline.rigid.features import POINTS, Features
 from gauss_jax.matching.pipeline.samples import RADIUS
-from gauss_jax.matching.stages import Stages
 
 WRONG = 0.1
 STIFFNESSES = 0.1, 0.5, 2, 10  # The baseline is given the best of these on the test itself.
@@ -43,7 +41,7 @@ def baseline(template: Specimen, scan: Shape, stiffness: float | None) -> np.nda
     a, b = (Features.of_cloud((p - p.mean(0)) * RADIUS / rms_radius(p)) for p in (own, theirs))
     move = min((align(a, b, mirrored) for mirrored in (False, True)), key=lambda f: f.cost).motion
     if stiffness:
-        move = drift(a, b, move, replace(Stages.coherent_point_drift, stiffness=stiffness)).move
+        move = drift(a, b, move, stiffness)
     moved = move((template[1] - own.mean(0)) * RADIUS / rms_radius(own))
     faces, weights, _ = closest_on_mesh(moved * rms_radius(theirs) / RADIUS + theirs.mean(0), scan)
     return blended(weights, scan.vertices[scan.faces[faces]])

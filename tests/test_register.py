@@ -198,3 +198,26 @@ def test_missing_points_keep_their_rows_and_a_changed_texture_is_noticed(tmp_pat
     fit = read_shape(out / "a.ply", allow_missing=True).vertices
     np.testing.assert_array_equal(np.isnan(fit).any(1), is_missing)
     assert error(fit, ~is_missing) < 0.012
+
+
+def test_units_keep_a_fit_at_life_size():
+    assert error(gauss_jax.register(REST, 1000 * CLOUD, units="mm").vertices / 1000) < 0.012
+    with pytest.raises(gauss_jax.GaussJaxError, match=r"is 0\.[23]\d* times life size"):
+        gauss_jax.register(REST, CLOUD, units="ft")
+    assert "times life size" in gauss_jax.match(REST, CLOUD, units="ft").warnings[0]
+
+
+def test_a_limb_that_is_not_found_is_named(plain):
+    is_kept = REST.vertices[:, 0] < REST.vertices[:, 0].max() - 0.15  # x is to the body's left.
+    lost = gauss_jax.register(REST, cloud_of(part_of(B, is_kept), 15_000)).lost_parts
+    assert {"left hand"} <= {*lost} <= {"left hand", "left forearm"}
+    assert plain.lost_parts == ()
+
+
+def test_a_floor_and_a_wall_are_both_left_out():
+    rng, low = np.random.default_rng(0), B.vertices.min(0)
+    floor = rng.uniform((-1.2, 0, -0.1), (1.2, 0.004, 1.5), (20_000, 3)) + low * (0, 1, 1)
+    wall = rng.uniform((-1.2, 0, -0.1), (1.2, 2.2, -0.096), (20_000, 3)) + low * (0, 1, 1)
+    fit = gauss_jax.register(REST, np.vstack([CLOUD, floor, wall]))
+    assert error(fit.vertices) < 0.02
+    assert not fit.low_confidence

@@ -10,11 +10,12 @@ from scipy.spatial import KDTree
 
 import gauss_jax
 from gauss_jax import GaussJaxError
-from gauss_jax.bodies.body import load_body
+from gauss_jax.bodies.body import load_body, part_names
 from gauss_jax.bodies.creatures import creature
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import vertex_areas
+from gauss_jax.geometry.surface import vertex_areas, vertex_normals
 from gauss_jax.io.ply import write_ply
+from gauss_jax.matching.template.clothing import dressed
 from gauss_jax.matching.template.quality import singleness
 from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
 from gauss_jax.matching.template.rigging.posing import random_pose
@@ -129,3 +130,17 @@ def test_that_share_of_simulated_scans_shows_only_a_part(partial):
     probes = cloud_of(REST, 200)
     covered = jax.jit(jax.vmap(coverage))(jax.random.split(jax.random.key(0), 100))
     assert np.mean(covered < 0.9) == pytest.approx(0.9 * partial, abs=0.15)
+
+
+def test_clothes_lie_outside_the_skin_and_leave_the_hands_bare():
+    def depths(chance):
+        keys = jax.random.split(jax.random.key(0), 8)
+        moved = jax.vmap(lambda key: dressed(key, load_body().template, chance))(keys)
+        return ((moved - REST.vertices) * vertex_normals(*REST)).sum(-1).mean(0)
+
+    found, parts = jax.jit(depths)(1.0), part_names()
+    assert 0.008 < found[parts == "trunk"].mean() < 0.04
+    assert found[REST.vertices[:, 1].argmax()] > 0.008
+    assert found.min() > -0.002
+    assert np.median(np.abs(found[parts == "left hand"])) < 1e-4
+    assert np.abs(jax.jit(depths)(0.0)).max() < 1e-6

@@ -17,7 +17,7 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.io.labelled import write_labelled
 from gauss_jax.io.ply import write_ply
 from gauss_jax.io.points import read_points
-from gauss_jax.io.shapes import read_arrays, read_shape
+from gauss_jax.io.shapes import ShapeFile, read_arrays, read_shape
 from gauss_jax.io.torch_file import read_state_dict
 from gauss_jax.matching.paper.state_dict import import_state_dict
 from tests.helpers import ROOT
@@ -345,3 +345,21 @@ def test_real_obj_files_have_one_row_per_v_line(name, real_data):
     path = real_data / "matching/everyday_files" / name
     lines = [line.split()[1:4] for line in path.read_text().splitlines() if line.startswith("v ")]
     np.testing.assert_array_equal(read_shape(path).vertices, np.array(lines, float))
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "binary"])
+def test_an_organised_pcd_keeps_its_pixels_and_colours(encoding, tmp_path):
+    header = (
+        "# .PCD v0.7\nVERSION 0.7\nFIELDS x y z rgba\nSIZE 4 4 4 4\nTYPE F F F U\nCOUNT 1 1 1 1\n"
+        f"WIDTH 2\nHEIGHT 2\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS 4\nDATA {encoding}\n"
+    )
+    rows = [(1, 2, 3, 0xFF102030), (np.nan, np.nan, np.nan, 0), (0, 0, 0, 0), (4, 5, 6, 0xFFFF0001)]
+    text = "".join(" ".join(map(str, row)) + "\n" for row in rows).encode()
+    body = text if encoding == "ascii" else np.array(rows, "<f4,<f4,<f4,<u4").tobytes()
+    (path := tmp_path / "a.pcd").write_bytes(header.encode() + body)
+    file = ShapeFile(path, allow_missing=True)
+    np.testing.assert_array_equal(file.shape.vertices, [(1, 2, 3), *[[np.nan] * 3] * 2, (4, 5, 6)])
+    assert file.colours()[[0, 3]].tolist() == [[16, 32, 48], [255, 0, 1]]
+    path.write_bytes(header.replace("POINTS 4", "POINTS 5").encode() + body)
+    with pytest.raises(GaussJaxError, match="announces 5 points"):
+        ShapeFile(path)

@@ -68,23 +68,6 @@ class Overlap(Stage):
 
 
 @dataclass(frozen=True)
-class CoherentPointDrift(Stage):
-    """For nearly rigid shapes: the network lines the two up, and CPD warps one onto the other."""
-
-    widths: tuple[float, ...] = (0.5, 0.2)  # Of the warp's Gaussian kernels.
-    stiffness: float = 0.5
-    sigmas: tuple[float, ...] = (
-        0.15,
-        0.02,
-    )  # Of the soft matches, in the first round and the last.
-    rounds: int = 15
-    # A difference of 1 in normal or in curvature counts as so many of those sigmas.
-    normal_weight: float = 1.4
-    curvature_weight: float = 1.0
-    network_share: float = 0.5  # The result is a mean of that warp and the network's own.
-
-
-@dataclass(frozen=True)
 class NonRigidIcp(Stage):
     """Alternates between nearest neighbours and local affine fits (Amberg et al. 2007)."""
 
@@ -133,6 +116,14 @@ class Assignment(Stage):
 
 
 @dataclass(frozen=True)
+class AlignmentCheck(Stage):
+    """For nearly rigid shapes: a match is doubted if rigid ICP fits them better another way."""
+
+    # Confidence runs from 0 to 1 over these ratios of that way's cost to the network's.
+    cost_ratios: tuple[float, ...] = (0.8, 1.1)
+
+
+@dataclass(frozen=True)
 class Posing(Stage):
     """ARAP (Sorkine and Alexa 2007) poses the template by the match; absent parts follow."""
 
@@ -167,12 +158,12 @@ class Stages:
     contact: Contact = Contact()
     geodesic_voronoi: GeodesicVoronoi = GeodesicVoronoi()
     overlap: Overlap = Overlap()
-    coherent_point_drift: CoherentPointDrift = CoherentPointDrift()
     non_rigid_icp: NonRigidIcp = NonRigidIcp()
     rigid_icp: RigidIcp = RigidIcp()
     surface_flow: SurfaceFlow = SurfaceFlow()
     uncertainty_penalty: UncertaintyPenalty = UncertaintyPenalty()
     assignment: Assignment = Assignment()
+    alignment_check: AlignmentCheck = AlignmentCheck()
     # Registration goes on from there.
     posing: Posing = Posing()
     coarse_icp: PointToPlaneIcp = PointToPlaneIcp(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gauss_jax.matching.pipeline.encoding import Encoding
+from gauss_jax.matching.pipeline.rigid.check import alignment_confidence
 from gauss_jax.matching.result import LOW_CONFIDENCE
 
 HALF_CONFIDENCE_DOUBT = 0.16
@@ -50,4 +51,6 @@ def pair_confidence(
     overall = min(typical, *(quality.confidence for quality in qualities))
     if typical < LOW_CONFIDENCE and not warnings:
         warnings = ["the model is unsure of most points"]
-    return float(overall), warnings
+    if (aligned := alignment_confidence(*sides)) < LOW_CONFIDENCE:
+        warnings.append(f"{names[1]} fits {names[0]} better another way round")
+    return float(min(overall, aligned)), warnings

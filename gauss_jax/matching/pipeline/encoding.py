@@ -1,6 +1,5 @@
 """A shape's samples in a canonical embedding, in which corresponding points coincide."""
 
-import copy
 import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -84,12 +83,6 @@ class Encoding:
         if is_mesh(self.samples.shape):
             return Features.of_mesh(self.curvature)
         return Features.of_cloud(self.samples.points)
-
-    def embedded(self, embedding: LocalAffine, quality: ShapeQuality) -> Encoding:
-        """With another embedding, and all that has been worked out about the shape so far."""
-        other = copy.copy(self)
-        vars(other).update(embedding=embedding, quality=quality, owners=self.owners)
-        return other
 
     def of_samples(self) -> Encoding:
         """The same, as if the shape had no other points than its samples."""

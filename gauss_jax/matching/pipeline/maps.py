@@ -12,7 +12,6 @@ from gauss_jax.matching.pipeline.copies import find_copy
 from gauss_jax.matching.pipeline.encoding import Encoding
 from gauss_jax.matching.pipeline.overlap import shared_samples, shared_vertices
 from gauss_jax.matching.pipeline.refinement import deform
-from gauss_jax.matching.pipeline.rigid.pair import drifted
 from gauss_jax.matching.pipeline.search import Matches, nearest_keys, one_to_one
 from gauss_jax.matching.pipeline.surface_flow import Flow
 from gauss_jax.matching.result import LOW_CONFIDENCE, Match
@@ -61,8 +60,6 @@ def match_encodings(
 ) -> Match:
     """`one_way` saves time where only `a_on_b` matters: surface flow then moves only A."""
     shared = shared_samples(a, b), shared_samples(b, a)
-    if refine and a.quality.is_rigid and a.stages.coherent_point_drift.enabled:
-        a, b = drifted(a, b, shared)
     first, second = map(_Side.of, (a, b), deform(a, b, shared, refine), shared, strict=True)
     penalties = first.penalties(), second.penalties()
     if not refine:

@@ -19,11 +19,10 @@ from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import Supervision
 from gauss_jax.matching.embedding import build_template
 from gauss_jax.matching.pipeline.rigid.alignment import align_to_first, rigid_gap
-from gauss_jax.matching.pipeline.rigid.drift import drift
+from gauss_jax.matching.pipeline.rigid.drift import drift_to_mean
 from gauss_jax.matching.pipeline.rigid.features import Features
 from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples, is_mesh
 from gauss_jax.matching.pipeline.surface_flow import NODES, CurvatureImage
-from gauss_jax.matching.stages import Stages
 from gauss_jax.matching.template.families import PATCHES, Family, patches
 from gauss_jax.matching.template.random_pool import RandomPool, times
 from gauss_jax.matching.template.rigging.mesh import remeshed
@@ -56,10 +55,10 @@ class SpecimenFamily(Family):
         self.mirrors = not is_symmetric
         own, features = zip(*prefetched(_standard, paths, usable_cores()), strict=True)
         motions = align_to_first([*features], self.mirrors)
-        self._surfaces, self._views = [], {}
-        for path, shape, specimen, motion in zip(paths, own, features, motions, strict=True):
-            warp = drift(specimen, features[0], motion, Stages.coherent_point_drift)
-            faces, weights, _ = closest_on_mesh(moved := warp.move(shape.vertices), mesh.shape)
+        warps, self._surfaces, self._views = drift_to_mean([*features], motions), [], {}
+        on_mean = Shape(warps[0](mesh.vertices), mesh.faces)
+        for path, shape, warp, motion in zip(paths, own, warps, motions, strict=True):
+            faces, weights, _ = closest_on_mesh(moved := warp(shape.vertices), on_mean)
             embedding = blended(weights, self.template.embedding[mesh.faces[faces]])
             self._surfaces.append(patches(shape, embedding, np.random.default_rng(0)))
             self._views[path.name + ", mirrored" * motion.is_mirrored] = shape, motion, moved

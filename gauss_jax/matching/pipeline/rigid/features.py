@@ -22,8 +22,7 @@ class Features(NamedTuple):
     @classmethod
     def of_mesh(cls, image: CurvatureImage) -> Features:
         rows = coarsened(image.mesh, POINTS)[1]
-        curvatures = image.curvatures[rows] - image.curvatures[rows].mean(0)
-        curvatures /= curvatures.std(0) + 1e-3
+        curvatures = standardised(image.curvatures[rows])
         return cls(image.mesh.vertices[rows], image.surface.normals[rows], curvatures)._ordered()
 
     @classmethod
@@ -40,6 +39,10 @@ class Features(NamedTuple):
     def moved(self, motion: Similarity) -> Features:
         parts = motion(self.points), self.normals @ motion.rotation, self.curvatures
         return Features._make(part.astype(np.float32) for part in parts)
+
+
+def standardised(curvatures: np.ndarray) -> np.ndarray:
+    return (curvatures - curvatures.mean(0)) / (curvatures.std(0) + 1e-3)
 
 
 def comparable(a: Features, b: Features) -> tuple[Features, Features]:
