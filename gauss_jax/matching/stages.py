@@ -124,6 +124,13 @@ class AlignmentCheck(Stage):
 
 
 @dataclass(frozen=True)
+class Proportions(Stage):
+    """A nearly rigid template first takes the scan's proportions, or ARAP would restore its own."""
+
+    width: float = 0.5  # Of the smooth warp's Gaussian kernel.
+
+
+@dataclass(frozen=True)
 class Posing(Stage):
     """ARAP (Sorkine and Alexa 2007) poses the template by the match; absent parts follow."""
 
@@ -165,6 +172,7 @@ class Stages:
     assignment: Assignment = Assignment()
     alignment_check: AlignmentCheck = AlignmentCheck()
     # Registration goes on from there.
+    proportions: Proportions = Proportions()
     posing: Posing = Posing()
     coarse_icp: PointToPlaneIcp = PointToPlaneIcp(
         iterations=(

@@ -91,7 +91,8 @@ def _result(
     confidence_b = point_confidence(b, a, b_to_a, b_misfit, b_gaps)
     matched = confidence_a[first.has_match], confidence_b[second.has_match]
     overall, warnings = pair_confidence((a, b), matched, shared, names)
-    ceiling = overall if overall < LOW_CONFIDENCE else 1.0
+    # Never quite 0, so that the confidence still ranks the points of a doubted map.
+    ceiling = max(overall, 1e-5) if overall < LOW_CONFIDENCE else 1.0
     return Match(
         a=a.samples.shape,
         b=b.samples.shape,

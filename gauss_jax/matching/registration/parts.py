@@ -10,12 +10,11 @@ from gauss_jax.matching.embedding import POSITION_SHARE, standardised
 from gauss_jax.matching.pipeline.encoding import Encoding
 
 PARTS = 24  # Of a shape that is not a body.
-FOUND = 0.1  # A vertex's confidence.
 LEAST_FOUND = 0.1  # Of a part's area. One camera sees up to half.
 
 
-def lost_parts(template: Encoding, confidence: np.ndarray) -> tuple[str, ...]:
-    """`confidence` is that of each vertex of `template.mesh`."""
+def lost_parts(template: Encoding, is_found: np.ndarray) -> tuple[str, ...]:
+    """`is_found` is for each vertex of `template.mesh`."""
     mesh, rows = template.mesh[0], template.mesh_rows
     if template.quality.body_scale:
         at_rest = template.embedding.values[:, :3] / POSITION_SHARE
@@ -26,7 +25,5 @@ def lost_parts(template: Encoding, confidence: np.ndarray) -> tuple[str, ...]:
         _, middles, parts = coarsened(mesh, PARTS)
         names = np.array([f"around vertex {row}" for row in rows[middles]])
     areas = vertex_areas(mesh.vertices, mesh.faces)
-    found, whole = (
-        np.bincount(parts, w, len(names)) for w in (areas * (confidence > FOUND), areas)
-    )
+    found, whole = (np.bincount(parts, w, len(names)) for w in (areas * is_found, areas))
     return tuple(names[found < LEAST_FOUND * whole].tolist())

@@ -16,6 +16,7 @@ from gauss_jax.matching.pipeline.encoding import Encoding, is_life_size
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.overlap import shared_samples
+from gauss_jax.matching.pipeline.rigid.drift import smooth_warp
 from gauss_jax.matching.pipeline.samples import LEAST_POINTS, Samples, is_mesh
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.icp import closest_alike
@@ -103,6 +104,12 @@ def register_encodings(
     mesh = mesh.scaled(size, mesh.vertices.mean(0))
     if match.mirrored:
         mesh = mesh._replace(**mesh.shape.mirrored()._asdict())
+    if a.quality.is_rigid and a.stages.proportions.enabled:
+        weights = prior.is_shared * prior.confidence
+        rest = smooth_warp(mesh.vertices, targets, weights, a.stages.proportions.width)
+        mesh = mesh._replace(
+            vertices=rest
+        )  # Its graph keeps the lengths that `stretch` compares with.
     left_out: tuple[str, ...] = ()
     if pairs is not None and len(pairs.vertices):
         pinned, pins = numbers[pairs.vertices], samples.standard(pairs.positions)
@@ -157,7 +164,7 @@ def _result(
         mirrored=match.mirrored,
         lost_parts=()
         if template.quality.is_rigid
-        else lost_parts(template, seen * sureness / max(sureness.max(), 1e-9)),
+        else lost_parts(template, seen & prior.is_shared),
     )
 
 

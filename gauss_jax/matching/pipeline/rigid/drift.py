@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gauss_jax.geometry.points import unit
-from gauss_jax.geometry.rigid import Similarity
+from gauss_jax.geometry.points import farthest_points, unit
+from gauss_jax.geometry.rigid import Similarity, fit_similarity
 from gauss_jax.matching.pipeline.rigid.features import Features, comparable, standardised
 from gauss_jax.prefetch import prefetched
 from gauss_jax.runtime import usable_cores
@@ -16,6 +16,7 @@ WIDTHS = 0.4, 0.15  # Of the warp's Gaussian kernels.
 SIGMAS = np.geomspace(0.08, 0.02, 12).tolist()  # Of the soft matches, round by round.
 NORMAL_WEIGHT, CURVATURE_WEIGHT = 1.4, 1.0  # A difference of 1 counts as so many of those sigmas.
 MEAN_ROUNDS, MEAN_SIGMA = 2, 0.035
+WARP_NOISE = 1e-3
 STEP = 0.01  # Of finite differences.
 OUTLIER_WEIGHT, HIGHEST_COST = 1e-4, 30
 
@@ -25,7 +26,7 @@ Warp = Callable[[np.ndarray], np.ndarray]
 def drift(a: Features, b: Features, start: Similarity, stiffness: float = 0.5) -> Warp:
     """It takes any points from the first's frame to the second's."""
     (points, normals, curvatures), b = comparable(a.moved(start), b)
-    basis = _basis(points[:CONTROL_POINTS])
+    basis = _basis(points[:CONTROL_POINTS], WIDTHS)
     design, across = basis(points), unit(np.cross(normals, np.float32([0.3, 0.5, 0.8])))
     tangents = np.stack([across, np.cross(normals, across)])
     slopes = np.stack([basis(points + STEP * tangent) - design for tangent in tangents]) / STEP
@@ -71,6 +72,20 @@ def drift_to_mean(specimens: list[Features], starts: list[Similarity]) -> list[W
     return warps
 
 
+def smooth_warp(
+    points: np.ndarray, targets: np.ndarray, weights: np.ndarray, width: float
+) -> np.ndarray:
+    """The points, moved towards their targets by Gaussian process regression."""
+    points = fit_similarity(points, targets, weights)(points)
+    some = points[:: 1 + len(points) // 5000]
+    design = _basis(some[farthest_points(some, CONTROL_POINTS // 2)], (width,))(points)
+    weighted = design.T * (weights / (weights.sum() + 1e-30))
+    prior = WARP_NOISE * np.eye(len(weighted))
+    return points + design @ np.linalg.solve(
+        weighted @ design + prior, weighted @ (targets - points)
+    )
+
+
 def _gaussian(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """exp(−½ distance²), between all rows of the two."""
     logits = first @ second.T
@@ -79,11 +94,11 @@ def _gaussian(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.exp(np.maximum(logits, -HIGHEST_COST, out=logits), out=logits)
 
 
-def _basis(controls: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _basis(controls: np.ndarray, widths: tuple[float, ...]) -> Callable[[np.ndarray], np.ndarray]:
     """Nyström features of a Gaussian process, and an affine part. Weights have a unit prior."""
 
     def kernel(points: np.ndarray) -> np.ndarray:
-        return np.sum([_gaussian(points / width, controls / width) for width in WIDTHS], 0)
+        return np.sum([_gaussian(points / width, controls / width) for width in widths], 0)
 
     values, vectors = np.linalg.eigh(kernel(controls.astype(float)))
     whitening = vectors / np.sqrt(values.clip(1e-6))
