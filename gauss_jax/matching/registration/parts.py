@@ -15,6 +15,8 @@ LEAST_FOUND = 0.1  # Of a part's area. One camera sees up to half.
 
 def lost_parts(template: Encoding, is_found: np.ndarray) -> tuple[str, ...]:
     """`is_found` is for each vertex of `template.mesh`."""
+    if template.quality.is_rigid:
+        return ()
     mesh, rows = template.mesh[0], template.mesh_rows
     if template.quality.body_scale:
         at_rest = template.embedding.values[:, :3] / POSITION_SHARE

@@ -107,9 +107,7 @@ def register_encodings(
     if a.quality.is_rigid and a.stages.proportions.enabled:
         weights = prior.is_shared * prior.confidence
         rest = smooth_warp(mesh.vertices, targets, weights, a.stages.proportions.width)
-        mesh = mesh._replace(
-            vertices=rest
-        )  # Its graph keeps the lengths that `stretch` compares with.
+        mesh = mesh._replace(vertices=rest)  # `stretch` still compares with its graph's lengths.
     left_out: tuple[str, ...] = ()
     if pairs is not None and len(pairs.vertices):
         pinned, pins = numbers[pairs.vertices], samples.standard(pairs.positions)
@@ -162,9 +160,7 @@ def _result(
         confidence=overall,
         warnings=warnings if overall < LOW_CONFIDENCE else (),
         mirrored=match.mirrored,
-        lost_parts=()
-        if template.quality.is_rigid
-        else lost_parts(template, seen & prior.is_shared),
+        lost_parts=lost_parts(template, seen & prior.is_shared),
     )
 
 

@@ -18,6 +18,7 @@ SURPLUS = 20  # So many times more are drawn at most, since most may be of a flo
 POINT_AREA_POWER = 0.75  # Finely meshed parts have finer features.
 NEIGHBOURS = 10
 NOISY = 0.125  # Points this far off their planes, over their reach, need planes through more.
+STEPPED = 1e-4  # So do points this flat, which lie on the steps of a depth camera.
 HINT_NEIGHBOURS, SURE_HINT = 6, 0.7
 USUAL_VOTE = 5  # For a piece being wound as the others are.
 VOTING_ROUNDS, NEIGHBOUR_VOTE, HINT_VOTE = 60, 1 / 6, 0.05
@@ -61,7 +62,7 @@ def draw_target(samples: Samples, wanted: np.ndarray, count: int = MOST_POINTS) 
     reach, noise = distances[:, -1], 0.0
     if normals is None:
         normals, depths = _planes(points, neighbours)
-        if np.median(depths / reach) > NOISY:
+        if not STEPPED < np.median(depths / reach) < NOISY:
             normals, depths = _planes(points, _neighbours(tree, 4 * NEIGHBOURS)[1])
         noise = float(np.median(depths))
     else:
