@@ -13,8 +13,8 @@ from benchmarks.timing import jax_step, processor, seconds
 from gauss_jax.layers.kernels.manual_axes import custom_vjp
 
 ROUNDS = 9
-MATCHING = "times", "times_transposed", "softmax_times", "normalise"
-STPC = "gathered_max", "in_blocks", "_copying_left", "unit_columns", "sparse_softmax"
+MATCHING = "times", "times_transposed", "softmax_times"
+STPC = "times", "in_blocks"
 CASES = {
     "4gh600": (MATCHING, "train.batch_size=2"),
     "s3dis": (

@@ -12,7 +12,6 @@ from gauss_jax.layers import neighbours, rope, stpc
 from gauss_jax.layers.batch_norm import MaskedBatchNorm
 from gauss_jax.layers.gaussian import gaussian_kernel, local_moments
 from gauss_jax.layers.kernels import neighbours as neighbour_kernels
-from gauss_jax.layers.layer_norm import LayerNorm
 from gauss_jax.layers.linear import Linear
 from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
 from gauss_jax.layers.stpc import STPC, atom_correlation
@@ -97,14 +96,6 @@ def test_max_pool_and_its_gradient_equal_a_plain_maximum():
     _, features, members, _ = stpc_inputs(np.random.default_rng(0))  # Some members repeat.
     assert_same_values_and_gradients(
         lambda rows: neighbours.max_pool(rows, members), lambda rows: rows[members].max(1), features
-    )
-
-
-def test_layer_norm_and_its_gradient_equal_flax():
-    features, (scale, bias) = np.split(np.random.default_rng(0).normal(2, 3, (9, 5)), [7])
-    variables = {"params": {"scale": scale, "bias": bias}}
-    assert_same_values_and_gradients(
-        LayerNorm().apply, nn.LayerNorm(1e-5).apply, variables, features
     )
 
 

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax.linen import LayerNorm
 from jax.sharding import Mesh, PartitionSpec
 
 import gauss_jax
 from gauss_jax.layers import head_groups, neighbours, stpc
 from gauss_jax.layers.kernels import neighbours as neighbour_kernels
-from gauss_jax.layers.layer_norm import LayerNorm
 from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
 from gauss_jax.layers.stpc import STPC
 from gauss_jax.matching.paper.model import build_model

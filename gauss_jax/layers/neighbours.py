@@ -21,7 +21,7 @@ def max_pool(
     """The maximum over the members that are present, or 0 if none is."""
     present = are_present(members, len(features))
     stand_in = jnp.where(present, members, 0).max(1, keepdims=True)
-    pooled = kernels.gathered_max(features, jnp.where(present, members, stand_in))
+    pooled = gather(features, jnp.where(present, members, stand_in)).max(1)
     return jnp.where(present.any(1, keepdims=True), pooled, 0)
 
 

@@ -17,7 +17,6 @@ from jaxtyping import Array, Bool, Float, Int
 from gauss_jax.errors import GaussJaxError, choose, one_cloud
 from gauss_jax.layers.kernels.attention import times
 from gauss_jax.layers.kernels.products import inner, transposed
-from gauss_jax.layers.kernels.stpc import sparse_softmax, unit_columns
 from gauss_jax.layers.linear import linear
 from gauss_jax.layers.neighbours import are_present, convolve, gather
 
@@ -75,7 +74,11 @@ def coefficients(
     directions: Float[Array, "c pairs"], atoms: Float[Array, "c M"], threshold: float
 ) -> Float[Array, "pairs M"]:
     """Eq. 8: αₖₘ = softmaxₘ S(dₖ, aₘ), and 0 under τ. The atoms are as long as the sharpness."""
-    return sparse_softmax(inner(unit_columns(directions), atoms), threshold)
+    # Summed row by row: a reduction would keep XLA from fusing what surrounds it.
+    units = directions * jax.lax.rsqrt(functools.reduce(jnp.add, jnp.square(directions)) + 1e-12)
+    weights = jnp.exp(inner(units, atoms))  # At most exp(sharpness), so it needs no maximum.
+    shares = weights * (1 / weights.sum(1, keepdims=True))
+    return jnp.where(shares < threshold, 0, shares)
 
 
 def features_by_atom(

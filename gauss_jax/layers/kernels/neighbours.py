@@ -1,4 +1,4 @@
-"""Neighbour operations that store no (n, K, channels) array for their gradient."""
+"""A convolution over neighbours that stores no (n, K, channels) array for its gradient."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from gauss_jax.layers.kernels.manual_axes import custom_vjp
 
@@ -24,33 +24,6 @@ def _add_at(table: Array, indices: Any, values: Array) -> Array:
     return table.at[indices].add(
         values.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False
     )
-
-
-@custom_vjp
-def gathered_max(
-    features: Float[Array, "n width"], members: Int[Array, "m K"]
-) -> Float[Array, "m width"]:
-    """`features[members].max(1)`. The gradient goes to the first of equal maxima."""
-    return gather(features, members).max(1)
-
-
-def _pool_forward(features: Array, members: Array) -> tuple[Array, Any]:
-    around = gather(features, members)
-    pooled = functools.reduce(jnp.maximum, jnp.unstack(around, axis=1))
-    winners = jnp.broadcast_to(members[:, -1:], pooled.shape)
-    for rank in reversed(range(members.shape[1] - 1)):
-        winners = jnp.where(around[:, rank] == pooled, members[:, rank, None], winners)
-    return pooled, (features, winners)
-
-
-def _pool_backward(saved: Any, cotangent: Array) -> tuple[Array, None]:
-    features, winners = saved
-    places = winners * features.shape[1] + jnp.arange(features.shape[1])
-    flat = _add_at(jnp.zeros_like(features).ravel(), places.ravel(), cotangent.ravel())
-    return flat.reshape(features.shape), None
-
-
-gathered_max.defvjp(_pool_forward, _pool_backward)
 
 
 def _blocks(*arrays: Array) -> list[Array]:

@@ -24,30 +24,12 @@ def transposed_times_narrow(square: Array, narrow: Array) -> Array:
     return jax.lax.optimization_barrier(flipped).swapaxes(-1, -2).astype(narrow.dtype)
 
 
-@custom_vjp
-def _copying_left(
-    left: Float[Array, "*stack k a"], right: Float[Array, "*stack k b"]
-) -> Float[Array, "*stack a b"]:
-    """`leftᵀ @ right`; its gradient needs no copy."""
-    return product(transposed(left), right)
-
-
-def _copying_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    left, right = saved
-    for_left = product(right, cotangent.swapaxes(-1, -2))
-    for_right = jax.lax.optimization_barrier(product(left, cotangent))
-    return for_left.astype(left.dtype), for_right.astype(right.dtype)
-
-
-_copying_left.defvjp(lambda *inputs: (_copying_left(*inputs), inputs), _copying_backward)
-
-
 def inner(left: Float[Array, "... k a"], right: Float[Array, "... k b"]) -> Array:
     """`leftᵀ @ right`: the inner products of their columns, which have only a few entries. A GPU's
     library would pad those to its tiles; spelt out, a training step is four times faster there."""
     if jax.default_backend() == "gpu":
         return (left[..., None] * right[..., None, :]).sum(-3)
-    return _copying_left(left, right)
+    return product(transposed(left), right)
 
 
 @custom_vjp

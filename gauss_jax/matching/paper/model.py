@@ -13,7 +13,6 @@ from gauss_jax.errors import GaussJaxError, choose
 from gauss_jax.layers import rope
 from gauss_jax.layers.gaussian import Kernel
 from gauss_jax.layers.head_groups import Pair, head_groups
-from gauss_jax.layers.layer_norm import LayerNorm
 from gauss_jax.layers.linear import linear
 from gauss_jax.layers.residual_attention import ResidualAttention
 from gauss_jax.training.names import build_module, named_class
@@ -90,10 +89,10 @@ class PairTransformer(nn.Module):
                 dtype=self.dtype,
                 name=f"attention_{layer}",
             )(features, pair, angles, own_sigmas, groups, masked)
-            features = LayerNorm(name=f"attention_norm_{layer}")(features + attended)
+            features = _norm(f"attention_norm_{layer}", features + attended)
             features += self._feed_forward(features, layer)
             if layer < self.layers - 1:
-                features = LayerNorm(name=f"feed_forward_norm_{layer}")(features)
+                features = _norm(f"feed_forward_norm_{layer}", features)
             if self.is_mutable_collection("intermediates") and not self.is_initializing():
                 logits = [group.logits(jnp.arange(pair.rows), pair) for group in groups]
                 self.sow("intermediates", "logits", [head for own in logits for head in own])
@@ -133,3 +132,8 @@ def exact_gelu(hidden: Array) -> Array:
 def build_model(config: ConfigDict, **given: Any) -> Any:
     """A `PairTransformer`, or the module that `model.module` names."""
     return build_module("model", config.model.to_dict(), PairTransformer, nn.Module, **given)
+
+
+def _norm(name: str, features: Array) -> Array:
+    """With PyTorch's epsilon, and in float32 at any precision."""
+    return nn.LayerNorm(1e-5, use_fast_variance=False, name=name)(features.astype(jnp.float32))
