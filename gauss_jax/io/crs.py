@@ -12,6 +12,7 @@ from pyproj.database import get_units_map, query_crs_info
 from pyproj.enums import PJType
 from pyproj.exceptions import CRSError
 
+from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, first_line
 from gauss_jax.io.cloud import ASSUMED_METRES, Units
 
@@ -65,8 +66,11 @@ class Crs(NamedTuple):
             words, factor = f"{words}, at a map scale of {scale:.2f}", factor / scale
         return Units(np.array([factor, factor, height]), f"{words}, {self.origin}")
 
-    def in_unit(self, unit: Unit) -> Crs:
-        """The same, for coordinates that a user says are in this unit."""
+    def in_units(self, units: str | None) -> Crs:
+        """The same, for coordinates that a user says are in these units, if any."""
+        if not units:
+            return self
+        unit = units, METRES_PER_UNIT[units]
         parts = (
             with_unit(own, unit)
             if own and not math.isclose(axis_unit(own)[1], unit[1], rel_tol=SAME_UNIT)
@@ -98,6 +102,12 @@ def given_crs(text: str) -> Crs:
         return Crs.of(CRS.from_user_input(text), "from --crs")
     except CRSError as error:
         raise GaussJaxError(f"--crs: {first_line(error)}; write it as EPSG:2154") from error
+
+
+@functools.cache
+def linear_units() -> dict[float, Unit]:
+    """By EPSG code."""
+    return {int(u.code): (u.name, u.conv_factor) for u in get_units_map("EPSG", "linear").values()}
 
 
 def axis_unit(crs: CRS, axis: int = 0) -> Unit:
@@ -150,16 +160,14 @@ def _vertical_wkt(wkt: str) -> str:
     crs = CRS(wkt)
     direction, (unit, metres) = crs.axis_info[0].direction, axis_unit(crs)
     listed = (CRS.from_epsg(own.code) for own in query_crs_info("EPSG", PJType.VERTICAL_CRS))
-    for own in itertools.chain(filter(None, [_registered(crs)]), listed):
+    for own in itertools.chain(filter(None, [registered := _registered(crs)]), listed):
         is_alike = own.axis_info[0].direction == direction and math.isclose(
             axis_unit(own)[1], metres, rel_tol=ROUNDED
         )
-        if is_alike and (own == _registered(crs) or own.datum == crs.datum):
+        if is_alike and (own == registered or own.datum == crs.datum):
             return own.to_wkt("WKT1_GDAL")
     codes = [
-        own.code
-        for own in get_units_map("EPSG", "linear").values()
-        if math.isclose(own.conv_factor, metres, rel_tol=ROUNDED)
+        k for k, own in linear_units().items() if math.isclose(own[1], metres, rel_tol=ROUNDED)
     ]
     if direction != "up" or not codes:
         raise GaussJaxError(f"GeoTIFF has no code for {crs.name!r}; give --crs")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.io import ply, tables
 from gauss_jax.io.cloud import (
@@ -90,7 +89,7 @@ def file_crs(path: Path, units: str | None = None, crs: str | None = None) -> Cr
         is_las = path.suffix.lower() in LAS_SUFFIXES
         found = (given_crs(crs) if crs else is_las and las_crs(LasFile(path))) or Crs()
     found.check_flat(path)
-    return found.in_unit((units, METRES_PER_UNIT[units])) if units else found
+    return found.in_units(units)
 
 
 def label_property(vertices: np.ndarray) -> str | None:

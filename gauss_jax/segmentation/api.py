@@ -66,14 +66,13 @@ def segment(
         raise GaussJaxError("keep: an array has no classes to keep; give a file")
     else:
         xyz = checked_points(points, "points")
-        own = given_crs(crs) if crs else None
-        if own and units:
-            own = own.in_unit((units, METRES_PER_UNIT[units]))
-        xyz = xyz * (
-            own.units(np.median(xyz[:, :2], 0), "points").metres
-            if own
-            else METRES_PER_UNIT[units or "m"]
-        )
+        if crs:
+            xyz = (
+                xyz
+                * given_crs(crs).in_units(units).units(np.median(xyz[:, :2], 0), "points").metres
+            )
+        else:
+            xyz = xyz * METRES_PER_UNIT[units or "m"]
         if rgb is not None and np.shape(rgb) != xyz.shape:
             raise GaussJaxError(f"rgb: has shape {np.shape(rgb)}, but the points have {xyz.shape}")
         if intensity is not None and np.shape(intensity) != (len(xyz),):

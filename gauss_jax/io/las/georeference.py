@@ -6,11 +6,10 @@ import re
 
 import numpy as np
 lazy from pyproj import CRS, exceptions
-lazy from pyproj.database import get_units_map
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.las.layout import LasFile
-lazy from gauss_jax.io.crs import Crs, Unit, axis_unit, heights_in, with_unit
+lazy from gauss_jax.io.crs import Crs, Unit, axis_unit, heights_in, linear_units, with_unit
 lazy from gauss_jax.io.geotiff import wkt_of_keys
 
 WKT, GEO_KEYS, GEO_DOUBLES = ((b"LASF_Projection", number) for number in (2112, 34735, 34736))
@@ -66,7 +65,7 @@ def _of_wkt(wkt: str) -> Crs:
 def _of_keys(items: tuple[tuple[int, float], ...]) -> Crs:
     """A key for the unit overrides that of the CRS, which is how writers state feet."""
     keys = dict(items)
-    across, up = (_linear_units().get(keys.get(key, 0)) for key in (LINEAR_UNITS, VERTICAL_UNITS))
+    across, up = (linear_units().get(keys.get(key, 0)) for key in (LINEAR_UNITS, VERTICAL_UNITS))
     if not across and (size := keys.get(LINEAR_UNIT_SIZE)):
         across = f"units of {size} m", size
     crs = Crs.of(found, "") if (found := _map_of(keys, across)) else Crs()
@@ -101,11 +100,6 @@ def _map_of(keys: Keys, unit: Unit | None) -> CRS | None:
     if code in EPSG_CODES and not unit:
         raise exceptions.CRSError(f"unknown code {code}")
     return None
-
-
-@functools.cache
-def _linear_units() -> dict[float, Unit]:
-    return {int(u.code): (u.name, u.conv_factor) for u in get_units_map("EPSG", "linear").values()}
 
 
 def _epsg(code: float) -> CRS | None:

@@ -14,13 +14,12 @@ from gauss_jax.io.columns import open_points
 from gauss_jax.io.output import staged_folder
 from gauss_jax.io.points import file_units, read_points
 from gauss_jax.segmentation.evaluation.ground import height_figures
-from gauss_jax.segmentation.tiling.dtm import CELL, Dtm
+from gauss_jax.segmentation.tiling.dtm import CELL, SAME_GROUND, Dtm
 from gauss_jax.viz.clouds import height_error_picture
 from gauss_jax.viz.report import Report, table
 
 REACH = 30.0  # Metres around a checkpoint, whose ground makes the terrain there.
 MOST_CHECKPOINTS = 2000
-SAME_GROUND = 0.25  # Files of one date agree this well.
 COVERED = 3.0  # A checkpoint with no point this near lies outside the survey.
 
 

@@ -26,7 +26,7 @@ from gauss_jax.segmentation.api import Keeping, label_points, report_kept
 from gauss_jax.segmentation.folders.plan import Tile
 from gauss_jax.segmentation.folders.terrain import Raster, Terrain
 from gauss_jax.segmentation.segmenter import Segmenter, load_model
-from gauss_jax.segmentation.tiling.dtm import CELL, cell_keys
+from gauss_jax.segmentation.tiling.dtm import CELL, SAME_GROUND, cell_keys
 from gauss_jax.training.runs import ModelSource
 lazy from gauss_jax.io.geotiff import write_geotiff
 lazy from gauss_jax.viz.clouds import class_picture
@@ -37,7 +37,7 @@ MARGIN_CELLS = 75  # 30 m for the shipped model.
 PREVIEW_CELLS = 1000  # Across a hillshade, roughly at most.
 GAP_REACH = 200.0  # Metres beyond a seam in which ground is sought, under a large roof or a lake.
 THINNEST_OVERLAP = 0.3  # Metres.
-SQUARE, SAME_GROUND = 2.0, 0.25  # Metres. In such squares, two tiles of one date agree this well.
+SQUARE = 2.0  # Metres. In such squares, the ground of two tiles is compared.
 
 Read = Callable[[], Iterable[Points]]
 

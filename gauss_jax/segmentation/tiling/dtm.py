@@ -13,6 +13,7 @@ lazy from scipy.interpolate import LinearNDInterpolator
 from gauss_jax.geometry.points import search_tree
 
 HALF = 1 << 30  # Cell numbers may be negative.
+SAME_GROUND = 0.25  # Metres. Files of one date agree this well.
 CELL = 1.0  # Metres, unless a raster is asked for at another size.
 
 
