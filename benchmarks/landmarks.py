@@ -3,12 +3,11 @@
     python -m benchmarks.landmarks MESHES LANDMARKS MODEL TEMPLATE [TEMPLATE ...]
 
 The two folders have a file for each specimen, and the templates are stems in them. Errors are
-shares of √area. The baselines read positions alone, and try mirror images too.
+shares of √area. The baselines take one template, read positions alone, and try mirror images if the model does.
 """
 
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +34,13 @@ STIFFNESSES = 0.1, 0.5, 2, 10  # The baseline is given the best of these on the 
 Specimen = tuple[Shape, np.ndarray]
 
 
-def baseline(template: Specimen, scan: Shape, stiffness: float | None) -> np.ndarray:
+def baseline(template: Specimen, scan: Shape, stiffness: float | None, mirrors: bool) -> np.ndarray:
     """Rigid, if there is no stiffness."""
     own, theirs = (coarsened(connected(s)[0], POINTS)[0].vertices for s in (template[0], scan))
     a, b = (Features.of_cloud((p - p.mean(0)) * RADIUS / rms_radius(p)) for p in (own, theirs))
-    move = min((align(a, b, mirrored) for mirrored in (False, True)), key=lambda f: f.cost).motion
+    move = min(
+        (align(a, b, mirrored) for mirrored in {False, mirrors}), key=lambda f: f.cost
+    ).motion
     if stiffness:
         move = drift(a, b, move, stiffness)
     moved = move((template[1] - own.mean(0)) * RADIUS / rms_radius(own))
@@ -56,14 +57,19 @@ def main() -> None:
     }
     templates, network = [specimens.pop(name) for name in names], gauss_jax.load(model)
 
-    def ours(count: int, scan: Shape) -> tuple[np.ndarray, bool]:
-        found = gauss_jax.place_landmarks(templates[:count], scan, network)
+    mirrors = network.encode(templates[0][0]).quality.may_be_mirrored
+
+    def ours(scan: Shape) -> tuple[np.ndarray, bool]:
+        found = gauss_jax.place_landmarks(templates, scan, network)
         return found.positions, bool(found.warnings)
 
-    methods = {f"gauss-jax, from {n}": partial(ours, n) for n in sorted({1, len(names)})}
-    for stiffness in (None, *STIFFNESSES):
+    methods = {"gauss-jax": ours}
+    for stiffness in (None, *STIFFNESSES) if len(names) == 1 else ():
         name = f"CPD, stiffness {stiffness}" if stiffness else "rigid ICP"
-        methods[name] = lambda scan, own=stiffness: (baseline(templates[0], scan, own), False)
+        methods[name] = lambda scan, own=stiffness: (
+            baseline(templates[0], scan, own, mirrors),
+            False,
+        )
     rows = []
     for name, method in methods.items():
         start, errors, doubts = time.perf_counter(), [], []
@@ -74,8 +80,19 @@ def main() -> None:
         means, is_doubted = np.nanmean(errors, 1), np.array(doubts)
         counts = (means > WRONG) & ~is_doubted, (means <= WRONG) & is_doubted, np.isnan(errors)
         seconds = (time.perf_counter() - start) / len(specimens)
-        rows.append([name, means.mean(), means.max(), *map(np.sum, counts), seconds])
-    headers = ["method", "mean", "worst", "wrong, not doubted", "right, doubted", "not found", "s"]
+        rows.append(
+            [name, means.mean(), np.median(means), means.max(), *map(np.sum, counts), seconds]
+        )
+    headers = [
+        "method",
+        "mean",
+        "median",
+        "worst",
+        "wrong, not doubted",
+        "right, doubted",
+        "not found",
+        "s",
+    ]
     print(processor(), f"{len(specimens)} specimens", sep="\n")
     print(tabulate(rows, headers, "github", floatfmt=".3g"))
 

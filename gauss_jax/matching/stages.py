@@ -127,7 +127,7 @@ class AlignmentCheck(Stage):
 class Proportions(Stage):
     """A nearly rigid template first takes the scan's proportions, or ARAP would restore its own."""
 
-    width: float = 0.5  # Of the smooth warp's Gaussian kernel.
+    width: float = 0.3  # Of the smooth warp's Gaussian kernel.
 
 
 @dataclass(frozen=True)
