@@ -3,7 +3,8 @@
     python -m benchmarks.landmarks MESHES LANDMARKS MODEL TEMPLATE [TEMPLATE ...]
 
 The two folders have a file for each specimen, and the templates are stems in them. Errors are
-shares of √area. The baselines take one template, read positions alone, and try mirror images if the model does.
+shares of √area. The baselines take one template, read positions alone, and try mirror images if
+the model does.
 """
 
 import sys

@@ -27,7 +27,7 @@ from gauss_jax.matching.template.rigging.mesh import remeshed
 from gauss_jax.matching.template.specimens import SpecimenFamily
 from gauss_jax.matching.template.unlabelled import Unlabelled
 from tests.helpers import command, refusal, tiny, tiny_config
-from tests.scans import specimen
+from tests.scans import part_of, specimen
 
 
 def standard(shape, tips):
@@ -78,6 +78,23 @@ def test_stout_shapes_are_rigid_and_their_symmetry_is_found(symmetric, settings,
     config, shapes = folder_of([specimen(k, symmetric)[0] for k in (0, 1)], tmp_path, *settings)
     assert not shapes.bend()
     assert SpecimenFamily(config, shapes).mirrors == mirrors
+
+
+def test_long_bones_are_rigid_and_have_a_side_even_if_one_is_broken(tmp_path):
+    def bone(seed):
+        sphere, rng = trimesh.creation.icosphere(4), np.random.default_rng(seed)
+        x, y, z = sphere.vertices.T
+        knobs = (
+            np.exp(-8 * (np.square(x - 0.5) + np.square(z - 0.8))),
+            np.exp(-8 * (np.square(y - 0.5) + np.square(z + 0.7))),
+        )
+        points = np.column_stack([x + 3 * knobs[0], y + 2 * knobs[1] + 1.5 * z**2 + z, 12 * z])
+        return Shape(points * rng.uniform(0.98, 1.02, 3), np.array(sphere.faces))
+
+    broken = part_of(bone(3), bone(3).vertices[:, 2] < 5)
+    config, shapes = folder_of([bone(0), bone(1).mirrored(), bone(2), broken], tmp_path)
+    assert not shapes.bend()
+    assert {*SpecimenFamily(config, shapes).mirrored} - {"3.ply"} == {"1.ply"}
 
 
 def test_shapes_with_limbs_bend_unless_all_have_one_pose(tmp_path):

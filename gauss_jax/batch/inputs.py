@@ -39,7 +39,7 @@ def find_inputs(folder: Path, suffixes: Collection[str], out: Path) -> Inputs:
     files = list(search(folder, (folder,), folder == out))
     if not folder.is_relative_to(out):
         causes |= {p: "lies in the output folder" for p in files if p.is_relative_to(out)}
-    causes |= left_out([path for path in files if path not in causes])
+    causes |= left_out([path for path in files if path not in causes], suffixes)
     groups = itertools.groupby((p for p in files if p not in causes), lambda path: path.parent)
     return Inputs(
         [list(own) for _, own in groups],

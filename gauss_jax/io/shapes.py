@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 LARGEST_FILE = 4_000_000_000  # Bytes. A shape is held in memory whole.
 MOST_FIELDS = 12  # Of a point in an array.
 PIXEL_STEP = 0.02  # Of a depth image's size, the most that a usual pixel lies from the next.
-UNREAD_SUFFIXES = (".e57", ".ptx", ".fbx", ".gltf")
+UNREAD_SUFFIXES = (".pcd", ".e57", ".ptx", ".fbx", ".gltf")  # By one command or by all.
 VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
 FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
 COLOUR_NAMES = ("colors", "colours", "vertex_colors", "rgb")
@@ -225,17 +225,15 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 def shape_files(folder: Path) -> list[Path]:
     found = files_in(folder, (*SHAPE_SUFFIXES, *UNREAD_SUFFIXES))
-    if left := [*left_out(found)]:
+    if left := [*left_out(found, SHAPE_SUFFIXES)]:
         names = ", ".join(path.name for path in left[:5]) + ", …" * (len(left) > 5)
         log.warning("%s: %d files are left out (%s).", folder, len(left), names)
     return [path for path in found if path not in left]
 
 
-def left_out(found: list[Path]) -> dict[Path, str]:
+def left_out(found: list[Path], suffixes: Collection[str]) -> dict[Path, str]:
     """Those that are no inputs, with the cause."""
-    unread = {
-        p: "has a format that is not read" for p in found if p.suffix.lower() in UNREAD_SUFFIXES
-    }
+    unread = {p: "has a format that is not read" for p in found if p.suffix.lower() not in suffixes}
     notes = {
         path: "is taken for notes, among other kinds of file; give it on its own"
         for path in found

@@ -101,11 +101,20 @@ def register(
 
 
 def place_landmarks(
-    templates: Iterable[tuple[Any, Any]], scan: Any, model: Model = "human"
+    templates: Iterable[tuple[Any, Any]],
+    scan: Any,
+    model: Model = "human",
+    *,
+    units: str | None = None,
 ) -> Placement:
     """Landmarks on a scan, from one or more templates. Each is a mesh and its (n, 3) landmarks, in
     the same order; a row of NaN is one that was never placed."""
-    network, named, anchors, fits = _as_network(model), _as_shape(scan, "the scan", None), [], []
+    network, named, anchors, fits = (
+        _as_network(model, units),
+        _as_shape(scan, "the scan", None),
+        [],
+        [],
+    )
     for source, given in templates:
         check_template(*(mesh := _as_shape(source, "the template", None)))
         positions = checked_points(given, "landmarks", allow_missing=True)
@@ -144,7 +153,7 @@ def _as_network(model: Model, units: str | None = None) -> Network:
     network = as_model(model, load_model)
     if not isinstance(network, Network):
         raise GaussJaxError(f"model: is a {type(network).__name__}, not a matching model")
-    return network.for_scans_in(units) if units else network
+    return network.for_scans_in(units)
 
 
 def _as_shape(source: Any, name: str, columns: str | None) -> tuple[Shape, str]:

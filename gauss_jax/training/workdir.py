@@ -77,7 +77,8 @@ class RunFolder:
             self._check_resumable(path, stored.record)
         if self._latest and not shares_outputs(unflatten_dict(self._latest.parts["weights"], "/")):
             raise GaussJaxError(
-                f"{path}: holds a run with another template or classes; choose another --workdir"
+                f"{path}: holds a run with another template, classes or data.bends; choose "
+                "another --workdir"
             )
 
         self._last_saved = {kind: c.step if c else -1 for kind, c in found.items()}

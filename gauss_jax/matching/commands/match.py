@@ -82,7 +82,7 @@ def _prepared(request: Request) -> tuple[Network, NamedShape, Values | None, Lan
     if landmarks and network.is_for_specimens:
         log.warning("On teeth and bones, `gauss-jax register` places landmarks more exactly.")
     return (
-        network.for_scans_in(request.units) if request.units else network,
+        network.for_scans_in(request.units),
         (a, str(request.a)),
         values,
         landmarks,
@@ -134,7 +134,7 @@ def _match(request: Request, b: Path, out: Path) -> tuple[Match, list[Path]]:
     for path, shape in ((request.a, result.a), (b, result.b)):
         if count := _missing(shape):
             log.info("%s: %d points are NaN, and have no match.", path.name, count)
-    if result.mirrored:
+    if result.mirrored and not result.low_confidence:
         log.info("%s is a mirror image of %s.", b.name, request.a.name)
     if result.low_confidence:
         log.warning("Low confidence; do not rely on this map. %s.", "; ".join(result.warnings))
@@ -184,7 +184,8 @@ def _write_match(result: Match, folder: Path, b_path: Path, args: Request) -> No
     }
     views = match_views(result)
     columns = colour_columns(255 * views[0][1]) | {"has_match": result.has_match_a.astype(np.uint8)}
-    write_ply(folder / "a_on_b.ply", Shape(result.a_on_b, result.a.faces), **columns)
+    faces = (result.a.mirrored() if result.mirrored else result.a).faces
+    write_ply(folder / "a_on_b.ply", Shape(result.a_on_b, faces), **columns)
     if not args.no_pictures:
         _write_pictures(result, views, folder, (args.a.name, b_path.name))
     summary["files"] = sorted(path.name for path in folder.iterdir())

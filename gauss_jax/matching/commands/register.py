@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 
 VERTICES, LANDMARKS, MARKUPS, PICTURE = ".vertices.csv", ".landmarks.csv", ".mrk.json", ".png"
 ALL_LANDMARKS = "landmarks.csv"
+DOUBTFUL_LANDMARK = 0.35  # A confidence.
 
 
 class Request(NamedTuple):
@@ -136,10 +137,8 @@ def _landmark_file(folder: Path | None, scan: FoundScan) -> Path | None:
 
 @functools.lru_cache(1)
 def _prepared(request: Request) -> list[Template]:
-    network = request.model.loaded(load_model)
-    return read_templates(
-        request.templates, network.for_scans_in(request.units) if request.units else network
-    )
+    network = request.model.loaded(load_model).for_scans_in(request.units)
+    return read_templates(request.templates, network)
 
 
 def _job(request: Request, frames: list[Frame], due: Collection[str], _: Path) -> Iterator[Outcome]:
@@ -207,7 +206,8 @@ def _register(
             mesh.with_suffix(VERTICES), rows, "%d,%.4f,%.3g", header=",".join(values), comments=""
         )
         if landmarks and placed:
-            own = landmarks.points, placed.positions, placed.confidence, mesh.with_suffix(LANDMARKS)
+            points = np.where(landmarks.is_placed, landmarks.points, -1)
+            own = points, placed.positions, placed.confidence, mesh.with_suffix(LANDMARKS)
             more = {"uncertainty": placed.uncertainty} if len(templates) > 1 else {}
             write_landmarks(landmarks, *own, **more)
             labels = [key or str(row) for row, key in enumerate(landmarks.keys, 1)]
@@ -220,7 +220,11 @@ def _register(
         "%s: mean distance %.3g; %.0f%% of the template is seen; confidence %.2f",
         *(frame.name, fit.distance, 100 * fit.seen.mean(), fit.confidence),
     )
-    if fit.mirrored:
+    if landmarks and placed and not fit.low_confidence:
+        is_doubtful = landmarks.is_placed & (placed.confidence < DOUBTFUL_LANDMARK)
+        if names := ", ".join(landmarks.labels[is_doubtful]):
+            log.warning("%s: landmarks that are doubtful or not found: %s.", frame.name, names)
+    if fit.mirrored and not fit.low_confidence:
         log.info("%s is a mirror image of the template.", frame.name)
     if fit.lost_parts:
         log.warning("%s: not found, and only guessed: %s.", frame.name, ", ".join(fit.lost_parts))
@@ -242,5 +246,6 @@ def _fitted(
     fits = [register_shapes(own.network, own.mesh, named, pairs, previous) for own in templates]
     placed = place(anchors, fits) if anchors else None
     if placed and placed.warnings and not fits[0].low_confidence:
-        return replace(fits[0], confidence=0.0, warnings=placed.warnings), placed
+        none = 0 * fits[0].vertex_confidence
+        fits[0] = replace(fits[0], confidence=0.0, vertex_confidence=none, warnings=placed.warnings)
     return fits[0], placed

@@ -9,6 +9,7 @@ import numpy as np
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.landmarks import SUFFIXES
 from gauss_jax.io.mesh_file import Polygons
+from gauss_jax.io.output import is_ours
 from gauss_jax.io.shapes import ShapeFile, shape_files
 from gauss_jax.matching.commands.landmarks import Landmarks, read_landmarks, template_rows
 from gauss_jax.matching.pipeline.network import NamedShape, Network
@@ -27,13 +28,16 @@ class Template(NamedTuple):
 
 
 def landmark_file(folder: Path, shape: Path) -> Path | None:
+    """The user's own, and not a result of an earlier run."""
     found = (folder.absolute() / f"{shape.stem}{suffix}" for suffix in SUFFIXES)
-    return next((path for path in found if path.is_file() and not path.samefile(shape)), None)
+    return next((p for p in found if p.is_file() and not (p.samefile(shape) or is_ours(p))), None)
 
 
 def find_templates(template: Path, landmarks: Path | None) -> TemplateFiles:
     """Of a folder, the meshes that have a file of landmarks."""
     if not template.is_dir():
+        if landmarks and landmarks.is_dir():
+            landmarks = landmark_file(landmarks, template) or landmarks / f"{template.stem}.csv"
         return ((template.absolute(), landmarks and landmarks.absolute()),)
     if not (landmarks and landmarks.is_dir()):
         raise GaussJaxError(
@@ -50,17 +54,20 @@ def find_templates(template: Path, landmarks: Path | None) -> TemplateFiles:
 
 
 def read_templates(files: TemplateFiles, network: Network) -> list[Template]:
-    found: list[Template] = []
+    """The one with the most landmarks comes first."""
+    found = []
     for path, table in files:
-        file, landmarks, anchors = ShapeFile(path, allow_missing=True), None, None
-        check_template(file.shape, str(path))
-        if table:
-            landmarks = read_landmarks(table, file.shape, "the template")
-            positions = landmarks.positions
-            if found and (first := found[0].landmarks):
-                positions = np.full_like(first.positions, np.nan)
-                positions[template_rows(first, landmarks, table)] = landmarks.positions
-            anchors = Anchors.on(file.shape, positions)
-        mesh = file.shape, str(path)
-        found.append(Template(copy.copy(network), mesh, file.polygons(), landmarks, anchors))
-    return found
+        file = ShapeFile(path, allow_missing=True)
+        check_template(*(mesh := (file.shape, str(path))))
+        landmarks = table and read_landmarks(table, file.shape, "the template")
+        found.append((Template(copy.copy(network), mesh, file.polygons(), landmarks, None), table))
+    found.sort(key=lambda pair: -len(own.points) if (own := pair[0].landmarks) else 0)
+    return [_anchored(own, found[0][0].landmarks, table) for own, table in found]
+
+
+def _anchored(template: Template, first: Landmarks | None, table: Path | None) -> Template:
+    if not ((own := template.landmarks) and first and table):
+        return template
+    positions = np.full_like(first.positions, np.nan)
+    positions[slice(None) if own is first else template_rows(first, own, table)] = own.positions
+    return template._replace(anchors=Anchors.on(template.mesh[0], positions))

@@ -28,9 +28,13 @@ class Network(ABC):
     ) -> Iterator[tuple[Encoding, Encoding, str]]:
         """For each of the others: the reference's encoding, its own, and its name."""
 
-    def for_scans_in(self, units: str) -> Network:
+    def for_scans_in(self, units: str | None) -> Network:
         """The same network, told the units of the shapes other than the reference."""
-        raise GaussJaxError(f"units of {units} were given, but only the model `human` uses them")
+        if units:
+            raise GaussJaxError(
+                f"units of {units} were given, but only the model `human` uses them"
+            )
+        return self
 
     def match_many(
         self, reference: NamedShape, others: Iterable[NamedShape], refine: bool

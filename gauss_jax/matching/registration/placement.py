@@ -11,10 +11,11 @@ from gauss_jax.geometry.points import rms_radius
 from gauss_jax.geometry.shape import Shape, finite_part
 from gauss_jax.matching.pipeline.samples import is_mesh
 from gauss_jax.matching.registration.result import Fit
+from gauss_jax.matching.result import LOW_CONFIDENCE
 
 MOST_TEMPLATES = 32
 MEDIAN_ROUNDS = 30
-DISAGREEMENT = 0.3  # In RMS radii of the scan. A mean uncertainty above it is a warning.
+DISAGREEMENT = 0.3  # In RMS radii of the scan. Such an uncertainty halves the confidence.
 
 
 class Anchors(NamedTuple):
@@ -60,14 +61,16 @@ def place(anchors: Sequence[Anchors], fits: Sequence[Fit]) -> Placement:
         faces, weights, _ = closest_on_mesh(median, scan)
         median = blended(weights, scan.vertices[scan.faces[faces]])
     uncertainty = np.sqrt((is_found * gaps**2).sum(0) / votes.clip(1))
-    warnings = ()
+    warnings: tuple[str, ...] = ()
     if 2 * len(trusted) <= len(fits):
         warnings = next(fit.warnings for fit in fits if fit.low_confidence)
     elif uncertainty.mean() > DISAGREEMENT * size:
         warnings = ("the templates disagree about where the landmarks are",)
+    confidence = (is_found * confidence).sum(0) / votes.clip(1)
+    confidence /= 1 + (uncertainty / (DISAGREEMENT * size)) ** 4
     return Placement(
         np.where(votes[:, None] > 0, median, np.nan),
-        np.median(confidence, axis=0),
+        np.minimum(confidence, 0.9 * LOW_CONFIDENCE) if warnings else confidence,
         np.where(votes > 1, uncertainty, np.nan),
         warnings,
         tuple(fits),

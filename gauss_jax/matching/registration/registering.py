@@ -113,6 +113,7 @@ def register_encodings(
         pinned, pins = numbers[pairs.vertices], samples.standard(pairs.positions)
         gaps = np.linalg.norm(pins - targets[pinned], axis=1)
         is_odd = contradicting(gaps, match.confidence_a[pairs.vertices])
+        is_odd &= not a.quality.is_rigid  # A specimen's landmarks are given to correct just that.
         prior = prior.with_landmarks(mesh, pinned[~is_odd], pins[~is_odd])
         left_out = tuple(pairs.names[is_odd])
     wanted = shared_samples(b, a) > 0.5
@@ -160,7 +161,7 @@ def _result(
         confidence=overall,
         warnings=warnings if overall < LOW_CONFIDENCE else (),
         mirrored=match.mirrored,
-        lost_parts=lost_parts(template, seen & prior.is_shared),
+        lost_parts=lost_parts(template, seen & (prior.is_shared | match.low_confidence)),
     )
 
 

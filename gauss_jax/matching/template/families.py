@@ -2,6 +2,7 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,7 @@ class Family(BlockSource):
     supervision: Supervision
     split: Split | None = None
     mirrors = False  # Whether a shape and its mirror image are the same to the network.
+    mirrored: Sequence[str] = ()  # The shapes that are known to be such images of the template.
     is_symmetry_hidden = False  # Whether one was looked for in vain, which a pose may cause.
 
     def __init__(self, config: ConfigDict) -> None:

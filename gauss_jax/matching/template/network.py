@@ -88,17 +88,18 @@ class TemplateNetwork(Network):
     def __init__(self, config: ConfigDict, variables: Variables) -> None:
         self.config = config = completed(config, template_config())
         self.model, self.stages = build_model(config), stored_stages(Stages(), config.stages)
-        self._stored = variables
+        # Worked out when first needed, and shared with copies.
+        self._adapted = functools.cache(lambda: jax.device_put(adapted(variables)))
         self._reads_parts = bool(config.data.partial) or has_adapter(variables)
         self.variables = jax.device_put({"params": variables["params"]})
         self._anchors = np.asarray(variables["constants"]["anchors"])
         self._supervision = Supervision(int(variables["constants"]["supervision"]))
         self.is_for_specimens = self._supervision == Supervision.SPECIMENS
         self._mirrors = MIRRORS_MARK in variables["constants"]
-        self._reference: tuple[NamedShape | None, Future[Encoding] | None] = None, None
+        self._reference: tuple[Shape | None, Future[Encoding] | None] = None, None
 
-    def for_scans_in(self, units: str) -> Network:
-        if self._supervision != Supervision.BODIES:
+    def for_scans_in(self, units: str | None) -> Network:
+        if not units or self._supervision != Supervision.BODIES:
             return super().for_scans_in(units)
         choose("units", units, tuple(METRES_PER_UNIT))
         other = copy.copy(self)
@@ -110,8 +111,8 @@ class TemplateNetwork(Network):
     ) -> Iterator[tuple[Encoding, Encoding, str]]:
         with ThreadPoolExecutor(1) as pool:  # One shape alone leaves cores idle.
             known, first = self._reference
-            if known is not reference or first is None:  # A folder's jobs share their reference.
-                self._reference = _, first = reference, pool.submit(self.encode, *reference)
+            if known is not reference[0] or first is None:  # A folder's jobs share it.
+                self._reference = _, first = reference[0], pool.submit(self.encode, *reference)
             for shape, name in others:
                 second = self.encode(shape, name, self.metres_per_unit)
                 yield first.result(), second, name
@@ -149,10 +150,10 @@ class TemplateNetwork(Network):
                 return self._encoding(self._augmented(self._partial, part), True, metres_per_unit)
         return self._encoding(self._augmented(self.variables, whole), False, metres_per_unit)
 
-    @functools.cached_property
+    @property
     def _partial(self) -> Variables:
         """The weights that read partial scans."""
-        return self.variables if self.config.data.partial else jax.device_put(adapted(self._stored))
+        return self.variables if self.config.data.partial else self._adapted()
 
     def _augmented(self, variables: Variables, prediction: _Prediction) -> _Prediction:
         stage = self.stages.augmentation

@@ -1,7 +1,6 @@
 """A family of nearly rigid shapes. Geometry alone puts them in correspondence, and the network
 learns from small warps of them."""
 
-import logging
 from pathlib import Path
 
 import jax
@@ -12,6 +11,7 @@ from ml_collections import ConfigDict
 lazy from matplotlib.figure import Figure
 
 from gauss_jax.geometry.closest import blended, closest_on_mesh
+from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import even_choice
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import area_vectors
@@ -34,9 +34,7 @@ from gauss_jax.training.source import Batch
 from gauss_jax.viz.colouring import position_colours
 lazy from gauss_jax.viz.shapes import gallery
 
-log = logging.getLogger(__name__)
-
-SYMMETRIC = 0.04  # A `rigid_gap` from its own mirror image. That of a molar is 0.07 or more.
+SYMMETRIC = 0.28  # Of `_asymmetry`. Molars have over 0.45, and generated skulls under 0.17.
 STRETCH, WARPS = 0.07, {1.5: 0.04, 0.6: 0.015}  # Deviations, the latter by wavelength.
 DRAWN = 12
 
@@ -51,7 +49,7 @@ class SpecimenFamily(Family):
         self.template = build_template(mesh.shape, config.model.anchors, mesh.graph)
         is_symmetric = config.data.symmetric
         if is_symmetric is None:
-            is_symmetric = np.median([rigid_gap(m, m, True) for m in shapes.meshes]) < SYMMETRIC
+            is_symmetric = np.median([*map(_asymmetry, shapes.meshes)]) < SYMMETRIC
         self.mirrors = not is_symmetric
         own, features = zip(*prefetched(_standard, paths, usable_cores()), strict=True)
         motions = align_to_first([*features], self.mirrors)
@@ -62,8 +60,7 @@ class SpecimenFamily(Family):
             embedding = blended(weights, self.template.embedding[mesh.faces[faces]])
             self._surfaces.append(patches(shape, embedding, np.random.default_rng(0)))
             self._views[path.name + ", mirrored" * motion.is_mirrored] = shape, motion, moved
-        if mirrored := [p.name for p, m in zip(paths, motions, strict=True) if m.is_mirrored]:
-            log.info("These are mirror images of the template: %s.", ", ".join(mirrored))
+        self.mirrored = [p.name for p, m in zip(paths, motions, strict=True) if m.is_mirrored]
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
         chosen = [self._surfaces[k] for k in rng.integers(len(self._surfaces), size=count)[rows]]
@@ -79,6 +76,13 @@ class SpecimenFamily(Family):
             (vertices, faces), motion, moved = self._views[name]
             views[name] = Shape(motion(vertices) @ axes, faces), position_colours(moved @ axes)
         return gallery(views)
+
+
+def _asymmetry(mesh: MeshGraph) -> float:
+    """Beside its thickness. Beside its length, any long bone would pass for its mirror image."""
+    return (
+        rigid_gap(mesh, mesh, True) / (np.linalg.eigvalsh(np.cov(mesh.vertices.T))[0] + 1e-5) ** 0.5
+    )
 
 
 def _standard(path: Path) -> tuple[Shape, Features]:

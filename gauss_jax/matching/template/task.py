@@ -80,27 +80,33 @@ def _unlabelled_task(config: ConfigDict, per_face: int) -> Task:
         task = _self_training_task(config, family := PosedFamily(config, shapes), per_face)
     else:
         task = _specimen_task(config, family := SpecimenFamily(config, shapes))
-    log.info(
-        "These shapes are taken to %s. If they %s, add --config.data.bends=%s.",
-        *(("bend", "are rigid", False) if bends else ("be nearly rigid", "have joints", True)),
-    )
+    # Its batches are not worth a process, to which they could not be sent.
+    notes = _findings(family, bends, shapes.template.name)
+    task = dataclasses.replace(task, batch=lambda step: family(step), notes=notes)
+    return _with_trial(config, task, shapes.tried)
+
+
+def _findings(family: Family, bends: bool, template: str) -> tuple[str, ...]:
+    kind = "bend" if bends else "be nearly rigid"
+    notes = [f"These shapes are taken to {kind} (--config.data.bends={bends})."]
     if family.is_symmetry_hidden:
-        log.warning(
-            "%s has no mirror symmetry that can be found. If it should have one, its pose or fused "
-            "parts hide it, and left and right may be swapped: choose another data.template. If "
-            "not, add --config.data.symmetric=False, so that mirror images are found.",
-            shapes.template.name,
+        notes.append(
+            f"{template} has no mirror symmetry that can be found. If it should have one, its pose "
+            "or fused parts hide it, and left and right may be swapped: choose another "
+            "data.template. If not, add --config.data.symmetric=False to find mirror images."
         )
     else:
-        found = ("no", "are looked for") if family.mirrors else ("a", "are not looked for")
-        log.info(
-            "They are taken to have %s mirror symmetry, so mirror images %s. "
-            "--config.data.symmetric=%s overrules that.",
-            *(*found, family.mirrors),
+        kind = (
+            "no mirror symmetry, so mirror images are looked for"
+            if family.mirrors
+            else "a mirror symmetry"
         )
-    # Its batches are not worth a process, to which they could not be sent.
-    task = dataclasses.replace(task, batch=lambda step: family(step))
-    return _with_trial(config, task, shapes.tried)
+        notes.append(
+            f"They are taken to have {kind} (--config.data.symmetric={not family.mirrors})."
+        )
+    if family.mirrored:
+        notes.append(f"Mirror images of {template}: {', '.join(family.mirrored)}.")
+    return *notes, "To overrule that, change those options and choose another --workdir."
 
 
 def _with_trial(config: ConfigDict, task: Task, shapes: Callable[[], list[NamedShape]]) -> Task:

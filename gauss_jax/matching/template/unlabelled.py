@@ -58,13 +58,14 @@ class Unlabelled(NamedTuple):
         return f"random {changes} of the template {self.template.name}{others * bool(self.others)}"
 
     def bend(self) -> bool:
-        """They do if they have limbs, unless all line up rigidly, as long bones do."""
+        """They do if they have limbs, unless most line up rigidly, as long bones do."""
         if np.median([limb_share(mesh) for mesh in self.meshes]) < LEAST_LIMBS:
             return False
-        return len(self.meshes) < LEAST_COMPARED or any(
-            min(rigid_gap(mesh, self.meshes[0], mirrored) for mirrored in (False, True)) > ALIKE
-            for mesh in self.meshes[1:]
-        )
+        if len(self.meshes) < LEAST_COMPARED:
+            return True
+        first, *others = self.meshes
+        gaps = [min(rigid_gap(mesh, first, m) for m in (False, True)) for mesh in others]
+        return bool(np.median(gaps) > ALIKE)
 
 
 def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) -> Path:
