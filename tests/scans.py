@@ -55,4 +55,5 @@ def specimen(seed, symmetric=False, mirrored=False):
     points = rays * (1 + np.exp(14 * (rays @ cusps.T - 1)) @ heights)[:, None]
     points *= (1, 1.25, 0.85) * rng.uniform(0.93, 1.07, 3) * (-1 if mirrored else 1, 1, 1)
     points = Rotation.random(rng=rng).apply(points) * rng.uniform(2, 9) + rng.normal(0, 20, 3)
-    return Shape(points[:-6], np.array(sphere.faces)[:, :: -1 if mirrored else 1]), points[-6:]
+    shape = Shape(points[:-6], np.array(sphere.faces)[:, :: -1 if mirrored else 1])
+    return shape.shuffled(rng), points[-6:]
