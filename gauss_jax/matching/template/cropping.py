@@ -13,7 +13,7 @@ DEPTH_SLACK = 0.05  # A slanted surface spans this much within a pixel.
 CAP_DEPTH = 0.03
 LEAST_SHARE = 0.04  # Of the surface. Less is not worth an example.
 # Ranges of one uniform draw, so a view may also be cut. What is left over is a lone part.
-VIEW, CUT, LOST_ENDS = (0, 0.67), (0.39, 0.86), (0.89, 1)
+VIEW, CUT, LOST_ENDS = (0, 0.67), (0.35, 0.85), (0.89, 1)
 LEVEL_CAMERA, SENSOR_FAULTS, BACKDROP = 0.7, 0.55, 0.2  # The chance of each, in a view.
 UP = np.array([0.0, 1, 0])  # That of generated bodies. Other shapes lie anyhow.
 
@@ -43,10 +43,9 @@ def crop(key: Array, points: Array, normals: Array, areas: Array, embedding: Arr
     is_across = jnp.where(is_level, pool.chance(0.85), pool.chance(0.4))
     across = normalised(pool.normal(3) + jnp.where(is_level, 12, 6) * is_across * length)
     heights = (points * across).sum(1)
+    waist = 1.45 * pool.uniform() ** 2 - 0.8  # From the chest to the knees, and mostly high.
     spread = jnp.sqrt(jnp.average(heights**2, weights=areas))
-    heights -= (
-        jnp.where(is_level & is_across, pool.uniform(-1, 0.6), pool.uniform(-0.8, 1.2)) * spread
-    )
+    heights -= jnp.where(is_level & is_across, waist, pool.uniform(-0.8, 1.2)) * spread
     is_beyond = has_cut & (heights > 0)
     is_cap = is_beyond & ~has_view & pool.chance(0.2) & (heights < CAP_DEPTH)
     inward = points - normals * pool.uniform(0, 0.08, (len(points), 1))

@@ -72,11 +72,14 @@ class _Prediction(NamedTuple):
     votes: np.ndarray  # Probabilities summed over the passes.
     modes: Modes
     trust: np.ndarray
+    covered: float  # The share of the template that it shows.
 
     @property
     def scale(self) -> float:
         """The length on the template of one of the file's units."""
-        size = quality.stretch(self.samples.points, self.modes.embedding[0], self.trust)[0]
+        size = quality.stretch(
+            self.samples.points, self.modes.embedding[0], self.trust, self.covered
+        )[0]
         return size * self.samples.scale
 
 
@@ -131,10 +134,8 @@ class TemplateNetwork(Network):
             return max((self._two_passes(variables, samples) for samples in options), key=merit)
 
         def seems_whole(prediction: _Prediction) -> bool:
-            coverage = quality.coverage(
-                prediction.modes.embedding[0], prediction.trust, self._anchors
-            )
-            return coverage >= self.stages.partial_scans.whole_coverage and merit(prediction) > 1
+            least = self.stages.partial_scans.whole_coverage
+            return prediction.covered >= least and merit(prediction) > 1
 
         count, limbs = 2 * self.config.data.points, self.stages.far_limbs
         options = draw_samples(shape, count, name, self.stages.cleaning)
@@ -181,14 +182,15 @@ class TemplateNetwork(Network):
         padded = votes[np.arange(count + -count % size) % count]  # Two sizes, so two compilations.
         (embedding, masses, spread), trust = jax.device_get(_count(padded, self._anchors))
         modes = Modes(embedding[:, :count], masses[:, :count], spread[:count])
-        return _Prediction(samples, passes + 2, votes, modes, trust[:count])
+        covered = quality.coverage(modes.embedding[0], trust[:count], self._anchors)
+        return _Prediction(samples, passes + 2, votes, modes, trust[:count], covered)
 
     def _encoding(
         self, prediction: _Prediction, as_part: bool, metres_per_unit: float | None
     ) -> Encoding:
-        samples, _, _, (both, masses, spread), trust = prediction
+        samples, _, _, (both, masses, spread), trust, covered = prediction
         embedding, anchors = both[0], self._anchors
-        size, unevenness = quality.stretch(samples.points, embedding, trust)
+        size, unevenness = quality.stretch(samples.points, embedding, trust, covered)
         scale = size * samples.scale
         if as_part:  # A part's own radius says nothing of the whole's.
             samples = samples.scaled(float(np.clip(size, *PART_SIZES)))

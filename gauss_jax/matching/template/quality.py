@@ -9,6 +9,7 @@ from gauss_jax.matching.embedding import POSITION_SHARE
 TRUSTED = 0.3
 COVER_REACH = 0.11  # An anchor is covered by a sample whose embedding is this near.
 STRETCH_RANKS = [12, 24]  # Neighbours that are near, yet further off than the network's error.
+VIEW_COVERAGE = 0.6  # The least for which those ranks are far enough.
 TWINS, APART, APART_BESIDE_USUAL = 6, 0.15, 3
 DOUBLED = 0.03, 0.11  # The share at which confidence starts to fall, and that at which it is 0.
 SNAP = np.cos(np.radians(25))
@@ -19,10 +20,14 @@ def coverage(embedding: np.ndarray, trust: np.ndarray, anchors: np.ndarray) -> f
     return float(np.mean(KDTree(embedding[trust > TRUSTED]).query(anchors)[0] < COVER_REACH))
 
 
-def stretch(points: np.ndarray, embedding: np.ndarray, trust: np.ndarray) -> tuple[float, float]:
+def stretch(
+    points: np.ndarray, embedding: np.ndarray, trust: np.ndarray, covered: float
+) -> tuple[float, float]:
     """How much larger the template is than the shape, and how far that varies, as a logarithm."""
     rows = np.flatnonzero(trust >= min(TRUSTED, np.median(trust)))
-    ranks = np.minimum(np.maximum(np.multiply(STRETCH_RANKS, len(points)) // 512, 2), len(rows))
+    crowding = VIEW_COVERAGE / np.clip(covered, 0.15, VIEW_COVERAGE)  # Of a small part's samples.
+    ranks = (np.multiply(STRETCH_RANKS, crowding * len(points)) // 512).astype(int)
+    ranks = np.minimum(np.maximum(ranks, 2), len(rows))
     others = rows[KDTree(embedding[rows]).query(embedding[rows], ranks)[1]]
     own, theirs = (
         np.linalg.norm(array[rows, None] - array[others], axis=-1) + 1e-9
