@@ -30,7 +30,7 @@ from gauss_jax.matching.pipeline.rigid.features import POINTS, Features
 from gauss_jax.matching.pipeline.samples import RADIUS
 
 WRONG = 0.1
-STIFFNESSES = 0.1, 0.5, 2, 10  # The baseline is given the best of these on the test itself.
+STIFFNESSES = 0.5, 2, 10, 50  # The baseline is given the best of these on the test itself.
 
 Specimen = tuple[Shape, np.ndarray]
 
