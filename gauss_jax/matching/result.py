@@ -99,7 +99,10 @@ class Match:
         return Match(
             *(self.b, self.a, self.b_to_a, self.a_to_b, self.confidence_b, self.confidence_a),
             *(self.has_match_b, self.has_match_a, self.b_on_a, self.a_on_b),
-            *(self.upright_b, self.upright_a, self.confidence, self.warnings, self.mirrored),
+            *(self.upright_b, self.upright_a),
+            confidence=self.confidence,
+            warnings=self.warnings,
+            mirrored=self.mirrored,
         )
 
     def __repr__(self) -> str:

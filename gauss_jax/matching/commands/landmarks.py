@@ -132,13 +132,14 @@ def write_landmarks(
     positions: np.ndarray,
     confidence: np.ndarray,
     path: Path,
-    **more: np.ndarray,
+    uncertainty: np.ndarray | None = None,
 ) -> None:
     """One with no position has point -1."""
     columns = {"point": np.where(np.isnan(positions[:, 0]), -1, points)}
     columns |= dict(zip("xyz", positions.T, strict=True))
     columns |= {"confidence": confidence.astype(float).round(4)}
-    columns |= ({"name": landmarks.keys} if any(landmarks.keys) else {}) | more
+    columns |= {"name": landmarks.keys} if any(landmarks.keys) else {}
+    columns |= {} if uncertainty is None else {"uncertainty": uncertainty}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     tables.write_csv(path, [[*columns], *rows])
 

@@ -207,9 +207,11 @@ def _register(
         )
         if landmarks and placed:
             points = np.where(landmarks.is_placed, landmarks.points, -1)
-            own = points, placed.positions, placed.confidence, mesh.with_suffix(LANDMARKS)
-            more = {"uncertainty": placed.uncertainty} if len(templates) > 1 else {}
-            write_landmarks(landmarks, *own, **more)
+            spread, table = (
+                placed.uncertainty if len(templates) > 1 else None,
+                mesh.with_suffix(LANDMARKS),
+            )
+            write_landmarks(landmarks, points, placed.positions, placed.confidence, table, spread)
             labels = [key or str(row) for row, key in enumerate(landmarks.keys, 1)]
             write_markups(mesh.with_suffix(MARKUPS), placed.positions, labels, frame.scan)
         if not request.no_pictures:

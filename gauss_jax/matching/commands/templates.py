@@ -59,7 +59,7 @@ def read_templates(files: TemplateFiles, network: Network) -> list[Template]:
     for path, table in files:
         file = ShapeFile(path, allow_missing=True)
         check_template(*(mesh := (file.shape, str(path))))
-        landmarks = table and read_landmarks(table, file.shape, "the template")
+        landmarks = read_landmarks(table, file.shape, "the template") if table else None
         found.append((Template(copy.copy(network), mesh, file.polygons(), landmarks, None), table))
     found.sort(key=lambda pair: -len(own.points) if (own := pair[0].landmarks) else 0)
     return [_anchored(own, found[0][0].landmarks, table) for own, table in found]

@@ -54,7 +54,9 @@ def score_fits(
         pair = network.encode_pair(named, scan)
         fit, match = register_encodings(*pair), match_encodings(*pair, refine=True)
         for rows, moved in zip(
-            found.values(), map(motion.inverse, (fit.vertices, match.a_on_b)), strict=True
+            found.values(),
+            (motion.inverse(fit.vertices), motion.inverse(match.a_on_b)),
+            strict=True,
         ):
             error = np.linalg.norm(
                 moved[first.ground_truth] - vertices[member.ground_truth], axis=1

@@ -114,7 +114,8 @@ class TemplateNetwork(Network):
     ) -> Iterator[tuple[Encoding, Encoding, str]]:
         with ThreadPoolExecutor(1) as pool:  # One shape alone leaves cores idle.
             known, first = self._reference
-            if known is not reference[0] or first is None:  # A folder's jobs share it.
+            # A folder's jobs share their reference.
+            if known is not reference[0] or not first or first.result().stages != self.stages:
                 self._reference = _, first = reference[0], pool.submit(self.encode, *reference)
             for shape, name in others:
                 second = self.encode(shape, name, self.metres_per_unit)
