@@ -33,6 +33,6 @@ def get_config() -> ConfigDict:
     config.data.update(meanings=MEANINGS, ignore=("nl_dam:26", "nz_island_fort:12"))
     config.data.update(validation=HELD_OUT, remixes=1400, real_share=0.22, feet=0.07, focus=0.5)
     config.loss.class_weight_power = 0.25
-    config.train.steps = 8500
+    config.train.steps = 8000
     config.optimizer.learning_rate = 3e-3
     return config

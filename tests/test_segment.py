@@ -43,6 +43,10 @@ def test_bare_coordinates_give_ground_trees_and_buildings(slope):
         assert np.mean(labels[SCENE.labels == code] == code) > 0.8
 
 
+def test_a_hillside_is_labelled_like_level_ground(labels):
+    assert np.mean(gauss_jax.segment(XYZ + 0.7 * XYZ[:, :1] * (0, 0, 1)) == labels) > 0.93
+
+
 def test_vegetation_is_divided_by_its_height_above_the_ground():
     rng = np.random.default_rng(0)
     ground = rng.uniform(0, (20, 20, 0), (6000, 3))
@@ -318,7 +322,6 @@ def test_a_model_reads_colour_returns_and_intensity_together_and_learns_rail(tmp
     settings = "data.attributes=rgb,returns,intensity", "data.classes=(1,2,3,4,5,6,7,9,10,18)"
     config = tiny_config("aerial", f"data.path={path}", "data.source=folder", *settings)
     config.train.update(steps=200, log_every=100, checkpoint_every=200)
-    config.stages.lakes.enabled = False
     gauss_jax.train(config, tmp_path / "run")
     found = gauss_jax.evaluate(tmp_path / "run", path).data["clouds"][0]["IoU"]
     assert min(found[name] for name in ("ground", "rail", "water", "other")) > 0.9

@@ -68,7 +68,7 @@ def main(*paths: str) -> None:
     ]
     sources = [*filter(None, (read_tile(cloud, []) for cloud in files))]
     scenes = [[remix(sources, random_stream(0, "ablation", k))] for k in range(SCENES)]
-    tiles, rules = [[*cloud.read()] for cloud in files], "denoising flush_roofs mounds lakes"
+    tiles, rules = [[*cloud.read()] for cloud in files], "denoising flush_roofs mounds"
     for title, clouds, keeps_ground, names in (
         ("Held-out tiles, with strays", [*map(with_strays, tiles)], False, "denoising"),
         ("Held-out tiles, with a point at 0", [*map(with_origin, tiles)], False, "far_strays"),

@@ -48,20 +48,6 @@ class Mounds(Stage):
 
 
 @dataclass(frozen=True)
-class Lakes(Stage):
-    """Water must be level and lie below its banks; the rest of such a pool is water too."""
-
-    least_seed: int = 30  # Square metres that the network calls water.
-    least_shares: tuple[float, ...] = (0.5, 0.3)  # Of the pool; the second where returns are few.
-    few_returns: float = 0.5  # Of the usual count. Water mirrors pulses away.
-    level: float = 0.08  # The pool is what lies within this height of the seed.
-    least_bank: float = 0.2  # A bank is this high, within `bank_width`.
-    bank_width: int = 8
-    steepest: float = 0.004  # Its slope may be this, plus the next times the height of its waves.
-    slope_per_wave: float = 0.08
-
-
-@dataclass(frozen=True)
 class FarStrays(Stage):
     """A few points with a region to themselves, such as one at the origin, are noise."""
 
@@ -75,5 +61,4 @@ class Stages:
     known_ground: KnownGround = KnownGround()
     flush_roofs: FlushRoofs = FlushRoofs()
     mounds: Mounds = Mounds()
-    lakes: Lakes = Lakes()
     far_strays: FarStrays = FarStrays()

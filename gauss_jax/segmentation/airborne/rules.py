@@ -6,14 +6,14 @@ import numpy as np
 from scipy import ndimage
 
 from gauss_jax.io import asprs
-from gauss_jax.segmentation.stages import FlushRoofs, Lakes, Mounds, Stages
+from gauss_jax.segmentation.stages import FlushRoofs, Mounds, Stages
 from gauss_jax.segmentation.tiling.grid import Grid
 from gauss_jax.segmentation.tiling.surfaces import raster_edges
 
 PIXEL = 1.0  # Metres, as are all lengths here.
 TERRAIN_FIRST = 64  # Above every code.
 BY_RULE = 0.5  # The confidence of a label that overrules the network's.
-LONGEST_RUN, MOST_SEEDS, SWELL_WIDTH = 5, 40, 15
+LONGEST_RUN = 5
 
 
 class Cells(NamedTuple):
@@ -58,7 +58,6 @@ class Patches:
         was_roof = cells.labels == asprs.BUILDING
         lower_flush_roofs(cells, stages.flush_roofs)
         remove_mounds(cells, stages.mounds)
-        settle_water(cells, stages.lakes)
         roofs = [(rows[was_roof[own]], own[was_roof[own]]) for rows, own in self._roof_points]
         for rows, own in self._terrain_points + roofs:
             is_changed = cells.labels[own] != labels[rows]
@@ -134,48 +133,3 @@ def remove_mounds(cells: Cells, stage: Mounds) -> None:
     plants = asprs.vegetation_class(np.bincount(owners, falls, count) / border)[own]
     rows = terrain.is_terrain & is_mound[own]
     cells.labels[rows] = np.where(built > grown, asprs.BUILDING, plants)[rows]
-
-
-def settle_water(cells: Cells, stage: Lakes) -> None:
-    """Calm water and a level field look alike from near, but only water lies below its banks."""
-    is_water = cells.labels == asprs.WATER
-    if not (stage.enabled and is_water.any()):
-        return
-    terrain = _Terrain(cells)
-    shares = (terrain.total(is_water) / terrain.counts.clip(1))[tuple(terrain.sources)]
-    is_seen, is_built = terrain.counts > 0, terrain.total(cells.labels == asprs.BUILDING) > 0
-    seeds = ndimage.label((shares > 0.5) & (terrain.gaps < stage.bank_width))[0]
-    sizes = np.bincount(seeds[is_seen], minlength=seeds.max() + 1)[1:]
-    returns = terrain.total(cells.labels > 0)
-    # Roofs and open ground have about a cell of the grid for each pulse; crowns have more.
-    dry = ndimage.uniform_filter(returns, 7)[is_seen & (seeds == 0)]
-    usual_returns = np.quantile(dry, 0.25) if len(dry) else 0
-    lakes, is_settled = np.zeros((2, *terrain.shape), bool)
-    for number in np.argsort(-sizes)[: min(MOST_SEEDS, np.sum(sizes >= stage.least_seed))]:
-        seed = (seeds == number + 1) & is_seen
-        is_patchy = bool(returns[seeds == number + 1].mean() < stage.few_returns * usual_returns)
-        if is_settled[seed].mean() > 0.5 or not (is_patchy or _is_level(terrain.z, seed, stage)):
-            continue
-        level = np.median(terrain.z[seed])
-        waves = 3 * np.median(np.abs(terrain.z[seed] - level))
-        pools = ndimage.label(np.abs(terrain.z - level) <= stage.level + waves)[0]
-        pool = np.isin(pools, pools[seed]) & (pools > 0) | (seeds == number + 1)
-        is_settled |= pool
-        shore = ndimage.maximum_filter(pool & is_seen, 2 * stage.bank_width + 1)
-        banks = terrain.z[shore & is_seen & ~pool] - level
-        has_banks = np.sum(banks > stage.least_bank) > max(len(banks), np.sum(shore & is_built)) / 3
-        is_open = not (len(banks) > 0.02 * seed.sum() or (shore & is_built).any())  # The open sea.
-        if shares[pool & is_seen].mean() > stage.least_shares[is_patchy] and (has_banks or is_open):
-            lakes |= pool
-    found = np.where(lakes.ravel()[terrain.pixels], asprs.WATER, asprs.GROUND)
-    cells.labels[terrain.is_terrain] = found[terrain.is_terrain]
-
-
-def _is_level(z: np.ndarray, seed: np.ndarray, stage: Lakes) -> bool:
-    """With the waves smoothed away. The higher they are, the more of a swell is allowed."""
-    (box,) = ndimage.find_objects(seed.astype(np.int8))
-    z, seed = np.pad(z[box], 1, "edge"), np.pad(seed[box], 1)
-    sums, weights = (ndimage.uniform_filter(1.0 * part, SWELL_WIDTH) for part in (z * seed, seed))
-    smooth = sums / weights.clip(1e-9)
-    slope = np.median(np.hypot(*np.gradient(smooth, PIXEL))[seed])
-    return bool(slope < stage.steepest + stage.slope_per_wave * np.median(np.abs(z - smooth)[seed]))
