@@ -1,6 +1,6 @@
 """The shipped model for airborne LiDAR. docs/model-aerial.md has its command, tiles and scores.
 
-It continues from the weights of version 0.3.0, for about 70 minutes on 2 cores.
+It continues from earlier weights, for about 90 minutes on one core.
 """
 
 from ml_collections import ConfigDict

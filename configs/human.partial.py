@@ -2,7 +2,8 @@
 
 python train.py --config=configs/human.partial.py
 
-It takes 85 minutes on one core. On views of remeshed FAUST the result scores 0.016.
+It takes about 85 minutes on one core with bfloat16 instructions. docs/model-human.md says how the
+shipped weights were trained.
 """
 
 from ml_collections import ConfigDict

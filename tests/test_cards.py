@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gauss_jax
+from gauss_jax.bodies.body import load_body
 from gauss_jax.matching.data.collection import read_collection
 from gauss_jax.matching.evaluation.partial import read_parts, score_part
 from gauss_jax.matching.evaluation.protocol import Benchmark, scored_shapes
@@ -93,6 +94,18 @@ def test_partial_scans_are_as_good_as_their_card(folder, row, real_data):
     found = [score_part(network, parts[i], wholes[j], i) for i, j in pairs]
     assert np.mean([pair["error"] for pair in found]) < (1 + SLACK) * stated("human", row)
     assert all(pair["is confident"] for pair in found)
+
+
+@pytest.mark.slow
+def test_real_depth_frames_give_life_size_fits_with_head_on_head(real_data):
+    body, network = load_body(), gauss_jax.load("human")
+    frames = sorted((real_data / "matching/depth_frames").glob("*.ply"))
+    assert len(frames) == 5
+    for path in frames:  # A fit that is not life size is refused.
+        fit = gauss_jax.register((body.template, body.faces), path, network, units="m")
+        assert not fit.low_confidence
+        crown = fit.scan.vertices[fit.scan.vertices[:, 1].argmin()]  # A camera's y points down.
+        assert np.linalg.norm(fit.vertices[body.template[:, 1].argmax()] - crown) < 0.15
 
 
 @pytest.mark.slow
