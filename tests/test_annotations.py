@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gauss_jax import GaussJaxError, Match
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.matching.commands.landmarks import paired, read_landmarks, write_landmarks
+from gauss_jax.matching.commands.landmarks import paired, read_landmarks, write_matched
 from gauss_jax.matching.commands.values import read_values, write_values
 
 SHAPE, ORDER = Shape(np.arange(12.0).reshape(4, 3)), np.arange(4)[::-1]
@@ -87,7 +87,7 @@ def test_values_are_never_shifted(tmp_path_factory, values, has_header, ends):
     ],
 )
 def test_landmarks_keep_their_names_as_text(text, file, tmp_path):
-    write_landmarks(read_landmarks(file(text), SHAPE, "A"), MATCH, tmp_path / "out.csv")
+    write_matched(read_landmarks(file(text), SHAPE, "A"), MATCH, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines() == [
         "point,x,y,z,confidence,name",
         "2,6.0,7.0,8.0,0.5,nose",
@@ -122,7 +122,7 @@ def test_what_has_no_match_is_marked(file, tmp_path):
     for line, absent in (("arm", "NA"), ("3", "-1"), ("0.5 2", "nan nan"), ("arm,3", "NA,NA")):
         write_values(read_values(file(f"{line}\n" * 4), 4), match, tmp_path)
         assert (tmp_path / "b_values.csv").read_text().splitlines() == [line, absent, line, line]
-    write_landmarks(read_landmarks(file("1\n"), SHAPE, "A"), match, tmp_path / "out.csv")
+    write_matched(read_landmarks(file("1\n"), SHAPE, "A"), match, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("-1,nan,nan,nan")
     for values, mark in ((np.arange(4), -1), (np.arange(4, dtype="u1"), 255), ([*"abcd"], "")):
         assert match.transfer(values).tolist() == [values[3], mark, values[1], values[0]]

@@ -200,6 +200,7 @@ def test_missing_points_keep_their_rows_and_a_changed_texture_is_noticed(tmp_pat
     assert error(fit, ~is_missing) < 0.012
 
 
+@pytest.mark.slow
 def test_units_keep_a_fit_at_life_size():
     assert error(gauss_jax.register(REST, 1000 * CLOUD, units="mm").vertices / 1000) < 0.012
     with pytest.raises(gauss_jax.GaussJaxError, match=r"is 0\.[23]\d* times life size"):
@@ -214,6 +215,7 @@ def test_a_limb_that_is_not_found_is_named(plain):
     assert plain.lost_parts == ()
 
 
+@pytest.mark.slow
 def test_a_floor_and_a_wall_are_both_left_out():
     rng, low = np.random.default_rng(0), B.vertices.min(0)
     floor = rng.uniform((-1.2, 0, -0.1), (1.2, 0.004, 1.5), (20_000, 3)) + low * (0, 1, 1)

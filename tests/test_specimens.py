@@ -79,12 +79,14 @@ def folder_of(shapes, folder, *settings):
     ("symmetric", "settings", "mirrors"),
     [(False, (), True), (True, (), False), (False, ("data.symmetric=True",), False)],
 )
+@pytest.mark.slow
 def test_stout_shapes_are_rigid_and_their_symmetry_is_found(symmetric, settings, mirrors, tmp_path):
     config, shapes = folder_of([specimen(k, symmetric)[0] for k in (0, 1)], tmp_path, *settings)
     assert not shapes.bend()
     assert SpecimenFamily(config, shapes).mirrors == mirrors
 
 
+@pytest.mark.slow
 def test_long_bones_are_rigid_and_have_a_side_even_if_one_is_broken(tmp_path):
     def bone(seed):
         sphere, rng = trimesh.creation.icosphere(4), np.random.default_rng(seed)
@@ -102,6 +104,7 @@ def test_long_bones_are_rigid_and_have_a_side_even_if_one_is_broken(tmp_path):
     assert {*SpecimenFamily(config, shapes).mirrored} - {"3.ply"} == {"1.ply"}
 
 
+@pytest.mark.slow
 def test_shapes_with_limbs_bend_unless_all_have_one_pose(tmp_path):
     animals = [creature(np.random.default_rng(k)) for k in range(3)]
     assert folder_of(animals, tmp_path)[1].bend()

@@ -175,7 +175,8 @@ class Block(NamedTuple):
         The tile on the other side does the same, so both span the gap alike."""
         low, high, chunks = gaps.min(0) - GAP_REACH, gaps.max(0) + GAP_REACH, []
         tree = search_tree(gaps)
-        for tile in (*self.around, *self.farther):
+        # With the members too, since a roof that ends at the seam would pass for ground.
+        for tile in (*self.members, *self.around, *self.farther):
             assert tile.box is not None
             if (tile.box[0, :2] < high).all() and (tile.box[1, :2] > low).all():
                 with suppress(GaussJaxError):
