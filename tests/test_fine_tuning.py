@@ -73,7 +73,7 @@ def test_a_teacher_divides_anything_but_ground_and_an_area_is_held_out(tmp_path)
 def test_a_fine_tune_learns_the_ground_and_keeps_the_other_classes(tmp_path, capsys):
     """This producer's ground includes the cars."""
     write(tmp_path / "in/a.laz", XYZ + 7e5, np.where(LABELS <= 2, 2, 1))
-    overrides = f"data.path={tmp_path / 'in'}", "train.steps=80", "data.remixes=6"
+    overrides = f"data.path={tmp_path / 'in'}", "train.steps=160", "data.remixes=6"
     options = (f"--config.{override}" for override in overrides)
     command("train", "--config=aerial.finetune", "--workdir", tmp_path / "run", *options)
     said = capsys.readouterr().err
