@@ -35,3 +35,8 @@ def prefetched(
             yield ahead.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def side_by_side[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """On a thread for each core, for work that is mostly inside NumPy or SciPy."""
+    return [*prefetched(work, items, min(usable_cores(), 8))]

@@ -21,15 +21,22 @@ GENERATORS = st.integers(0, 2**31).map(np.random.default_rng)
 KEY = jax.random.key(0)
 
 
+def use_blocks(monkeypatch, points):
+    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", points)
+    monkeypatch.setattr(neighbour_kernels, "FEWEST_BLOCKS", 2)
+
+
 def stpc_inputs(rng, atoms=25):
     normal = [rng.normal(size=shape).astype("f4") for shape in ((12, 3), (12, 4), (atoms, 6))]
     return normal[0], normal[1], rng.integers(12, size=(12, 5)), normal[2]
 
 
-@pytest.mark.parametrize(("sharpness", "block"), [(1.0, 1024), (8.0, 5)])
-def test_stpc_equals_a_loop_over_the_equations(sharpness, block, monkeypatch):
-    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
-    layer, inputs = STPC(7, sharpness, threshold=0.02), stpc_inputs(np.random.default_rng(0))
+@pytest.mark.parametrize(
+    ("sharpness", "block", "atoms"), [(1.0, 1024, 25), (8.0, 5, 25), (8.0, 5, stpc.LANES)]
+)
+def test_stpc_equals_a_loop_over_the_equations(sharpness, block, atoms, monkeypatch):
+    use_blocks(monkeypatch, block)
+    layer, inputs = STPC(7, sharpness, threshold=0.02), stpc_inputs(np.random.default_rng(0), atoms)
     variables = jax.jit(layer.init)(KEY, *inputs)
     expected = looped_stpc(variables["params"], *inputs, sharpness, 0.02)
     np.testing.assert_allclose(jax.jit(layer.apply)(variables, *inputs), expected, atol=1e-5)
@@ -51,7 +58,7 @@ def assert_same_values_and_gradients(ours, theirs, *inputs, tolerance=1e-5):
 @pytest.mark.parametrize(("backend", "block"), [("cpu", 1024), ("cpu", 5), ("gpu", 1024)])
 def test_stpc_gradients_equal_those_of_the_plain_equations(backend, block, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
+    use_blocks(monkeypatch, block)
     layer, inputs = STPC(7, 8.0, threshold=0.02), stpc_inputs(np.random.default_rng(0))
     points, features, members, atoms = inputs
 
@@ -75,7 +82,7 @@ def test_stpc_gradients_equal_those_of_the_plain_equations(backend, block, monke
 
 
 def test_bfloat16_gradients_survive_a_sum_over_many_blocks(monkeypatch):
-    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", 2)
+    use_blocks(monkeypatch, 2)
     *arrays, atoms = stpc_inputs(np.random.default_rng(0), atoms=4)
     inputs = *(np.tile(array, (200, 1)) for array in arrays), atoms
     variables = jax.jit(STPC(7).init)(KEY, *inputs)

@@ -9,11 +9,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 import gauss_jax
 from gauss_jax.layers import head_groups, neighbours, stpc
-from gauss_jax.layers.kernels import neighbours as neighbour_kernels
 from gauss_jax.layers.local_attention import GaussianAttention, Neighbourhood
 from gauss_jax.layers.stpc import STPC
 from gauss_jax.matching.paper.model import build_model
-from tests.test_layers import KEY, assert_same_values_and_gradients, stpc_inputs
+from tests.test_layers import KEY, assert_same_values_and_gradients, stpc_inputs, use_blocks
 
 SMALL = {"width": 16, "layers": 2, "heads": 3, "head_width": 8, "feed_forward_width": 24}
 SMALL |= {"lift_widths": (8,), "sigmas": (0.2, 0.7), "learn_sigmas": True}
@@ -74,7 +73,7 @@ def test_the_papers_matcher_ignores_padding(settings, monkeypatch):
     [("stpc", 5), *((kind, 1024) for kind in stpc.AGGREGATIONS if kind != "unordered")],
 )
 def test_stpc_ignores_absent_neighbours_and_padding(aggregation, block, monkeypatch):
-    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
+    use_blocks(monkeypatch, block)
     rng, layer = np.random.default_rng(0), STPC(7, 4.0, aggregation=aggregation)
     points, features, members, atoms = inputs = stpc_inputs(rng)
     mask = np.arange(15) < 12
@@ -99,7 +98,7 @@ def test_max_pool_ignores_absent_members():
 @pytest.mark.parametrize(("dtype", "block"), [(jnp.float32, 1024), (jnp.bfloat16, 5)])
 @pytest.mark.slow
 def test_gradients_under_shard_map_equal_plain_ones(dtype, block, monkeypatch):
-    monkeypatch.setattr(neighbour_kernels, "BLOCK_POINTS", block)
+    use_blocks(monkeypatch, block)
     points, features, members, atoms = stpc_inputs(np.random.default_rng(0))
     convolution, attention = STPC(8, dtype=dtype), GaussianAttention(1, dtype=dtype)
     matcher = build_model(gauss_jax.load_config("4gh600"), **SMALL, dtype=dtype)

@@ -29,6 +29,7 @@ def convolve(
     function: Convolution, weights: Any, offsets: Array, features: Array, neighbours: Array
 ) -> Float[Array, "n width"]:
     """On a CPU, this works in blocks that fit the cache, and repeats them for the gradient."""
-    if jax.default_backend() != "cpu" or len(offsets) < 2 * kernels.BLOCK_POINTS:
+    is_small = len(offsets) < kernels.FEWEST_BLOCKS * kernels.BLOCK_POINTS
+    if is_small or jax.default_backend() != "cpu":
         return function(weights, offsets, gather(features, neighbours))
     return kernels.in_blocks(function, weights, offsets, features, neighbours)

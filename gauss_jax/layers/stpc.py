@@ -21,6 +21,7 @@ from gauss_jax.layers.linear import linear
 from gauss_jax.layers.neighbours import are_present, convolve, gather
 
 HIGHEST_SHARPNESS = 80  # Beyond this, exp overflows float32.
+LANES = 16  # A small product is twice as fast if its last axis is a multiple of this.
 AGGREGATIONS = ("stpc", "unordered", "max", "mean", "sum")
 
 
@@ -72,40 +73,46 @@ def directions(mlp: Any, offsets: Float[Array, "3 pairs"]) -> Float[Array, "c pa
 
 def coefficients(
     directions: Float[Array, "c pairs"], atoms: Float[Array, "c M"], threshold: float
-) -> Float[Array, "pairs M"]:
+) -> Float[Array, "M pairs"]:
     """Eq. 8: αₖₘ = softmaxₘ S(dₖ, aₘ), and 0 under τ. The atoms are as long as the sharpness."""
     # Summed row by row: a reduction would keep XLA from fusing what surrounds it.
     units = directions * jax.lax.rsqrt(functools.reduce(jnp.add, jnp.square(directions)) + 1e-12)
-    weights = jnp.exp(inner(units, atoms))  # At most exp(sharpness), so it needs no maximum.
-    shares = weights * (1 / weights.sum(1, keepdims=True))
+    weights = jnp.exp(inner(atoms, units))  # At most exp(sharpness), so it needs no maximum.
+    shares = weights * (1 / weights.sum(0))
     return jnp.where(shares < threshold, 0, shares)
 
 
 def features_by_atom(
-    alphas: Float[Array, "n K M"], around: Float[Array, "n K channels"]
-) -> Float[Array, "n channels M"]:
-    """Eq. 9: x̃ₘ = Σₖ αₖₘ F_f(pₖ, xₖ)."""
-    return inner(around, alphas)
+    alphas: Float[Array, "M pairs"], around: Float[Array, "n K channels"], atoms_last: bool
+) -> Float[Array, "n M*channels"]:
+    """Eq. 9: x̃ₘ = Σₖ αₖₘ F_f(pₖ, xₖ). With `atoms_last`, it is laid out channel by channel."""
+    n, K, _ = around.shape
+    if atoms_last:
+        return inner(around, transposed(alphas).reshape(n, K, -1)).reshape(n, -1)
+    return inner(alphas.reshape(-1, n, K).transpose(1, 2, 0), around).reshape(n, -1)
 
 
 def filtered(
-    by_atom: Float[Array, "n channels M"], filters: Float[Array, "channels*M width"]
+    by_atom: Float[Array, "n M*channels"], filters: Float[Array, "M*channels width"]
 ) -> Float[Array, "n width"]:
     """Eq. 10: Σₘ wₘ ∗ x̃ₘ."""
-    return times(by_atom.reshape(len(by_atom), -1), filters).astype(filters.dtype)
+    return times(by_atom, filters).astype(filters.dtype)
 
 
 def _alphas(
     encoder: Any, offsets: Float[Array, "n K 3"], threshold: float
-) -> Float[Array, "n K M"]:
+) -> Float[Array, "M pairs"]:
     *mlp, atoms = encoder
     found = directions(mlp, transposed(offsets.reshape(-1, 3)))
-    return coefficients(found, transposed(atoms), threshold).reshape(*offsets.shape[:2], -1)
+    return coefficients(found, atoms.T, threshold)
 
 
-def _convolution(weights: Any, offsets: Array, around: Array, threshold: float) -> Array:
+def _convolution(
+    weights: Any, offsets: Array, around: Array, threshold: float, atoms_last: bool
+) -> Array:
     encoder, filters = weights
-    return filtered(features_by_atom(_alphas(encoder, offsets, threshold), around), filters)
+    alphas = _alphas(encoder, offsets, threshold)
+    return filtered(features_by_atom(alphas, around, atoms_last), filters)
 
 
 def _pooled(
@@ -158,12 +165,13 @@ class STPC(nn.Module):
             linear(width, "direction_1", jnp.float32).weights(width),
             self.sharpness * _unit(atoms),
         )
-        # Stored atom by atom, applied channel by channel.
-        kernel = filters.weights(count * channels)[0].reshape(count, channels, -1).swapaxes(0, 1)
-        weights = encoder, kernel.reshape(count * channels, -1).astype(self.dtype)
+        kernel = filters.weights(count * channels)[0].astype(self.dtype)
+        if atoms_last := count % LANES == 0:
+            kernel = kernel.reshape(count, channels, -1).swapaxes(0, 1).reshape(kernel.shape)
         offsets = points[:, None] - gather(points, jnp.minimum(neighbours, len(points) - 1))
         offsets = jnp.where(present[..., None], offsets, 0)
         if self.is_mutable_collection("intermediates") and not self.is_initializing():
-            self.sow("intermediates", "coefficients", _alphas(encoder, offsets, self.threshold))
-        function = functools.partial(_convolution, threshold=self.threshold)
-        return convolve(function, weights, offsets, features, neighbours)
+            alphas = _alphas(encoder, offsets, self.threshold).T
+            self.sow("intermediates", "coefficients", alphas.reshape(*neighbours.shape, count))
+        function = functools.partial(_convolution, threshold=self.threshold, atoms_last=atoms_last)
+        return convolve(function, (encoder, kernel), offsets, features, neighbours)

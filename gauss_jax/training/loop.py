@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
@@ -17,15 +18,17 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
+from gauss_jax.runtime import quick_compilation
 from gauss_jax.training.checkpoints import saved_steps
 from gauss_jax.training.environment import environment
 from gauss_jax.training.loading import load_batches
 from gauss_jax.training.metrics import Reporter
 from gauss_jax.training.optimizer import build_optimizer, schedule
-from gauss_jax.training.pretrained import adopt_pretrained
+from gauss_jax.training.pretrained import pretrained_arrays
 from gauss_jax.training.runs import checkpoint_folder
 from gauss_jax.training.step import Figures, Launcher, State, fresh_state, to_host
 from gauss_jax.training.storage import save_picture
+from gauss_jax.training.stored import flatten, unflatten_like
 from gauss_jax.training.task import Task, Variables, total_steps
 from gauss_jax.training.workdir import RunFolder, exclusive
 
@@ -63,6 +66,9 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         reporter = stack.enter_context(closing(Reporter(workdir, start, total)))
         stack.enter_context(_failure_logged(reporter))
         _introduce(reporter, task, state, workdir, total)
+        pictures = task.pictures if jax.process_index() == 0 and not start else {}
+        # On a thread, since the first step's compilation leaves the cores half idle.
+        drawn = stack.enter_context(ThreadPoolExecutor(1)).submit(_draw, pictures, workdir)
         keeper = _Bookkeeper(config, task, folder, reporter, progress)
         steps, workers = range(start, total), config.train.workers
         batches = load_batches(task.batch, steps, launcher.own_examples, workers)
@@ -73,6 +79,8 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
         }
         for step, batch in enumerate(batches, start + 1):
             state, figures = launcher.run(state, *launcher.place_batch(batch))
+            for path in drawn.result() if step == 1 else ():
+                reporter.say(f"See {path}.")
             if step in host_updates:
                 state = launcher.place_state(_updated(to_host(state), host_updates[step]))
             if stop := keeper.after_step(step, state, figures, signals):
@@ -98,9 +106,12 @@ def _introduce(
     )
     for name, value in environment().items():
         reporter.write(f"{name}: {value}")
-    for name, draw in task.pictures.items() if jax.process_index() == 0 and not start else ():
+
+
+def _draw(pictures: dict[str, Callable[[], Any]], workdir: epath.Path) -> list[epath.Path]:
+    for name, draw in pictures.items():
         save_picture(workdir / name, draw())
-        reporter.say(f"See {workdir / name}.")
+    return [workdir / name for name in pictures]
 
 
 def _updated(state: State, update: Callable[[Variables], Variables]) -> State:
@@ -110,10 +121,17 @@ def _updated(state: State, update: Callable[[Variables], Variables]) -> State:
 
 
 def _first_state(config: ConfigDict, task: Task, optimizer: optax.GradientTransformation) -> State:
-    state = to_host(jax.jit(lambda: fresh_state(task, optimizer, config.seed))())
-    if config.train.init_from:
-        return state._replace(variables=adopt_pretrained(config, task, state.variables))
-    return state
+    """Drawing weights compiles slowly, so those that `train.init_from` gives are not drawn."""
+    fresh = jax.jit(lambda: fresh_state(task, optimizer, config.seed))
+    shapes = jax.eval_shape(fresh).variables
+    given = pretrained_arrays(config, task, shapes) if config.train.init_from else {}
+
+    def rest() -> State:
+        arrays = flatten((state := fresh()).variables)
+        return state._replace(variables={k: v for k, v in arrays.items() if k not in given})
+
+    state = to_host(jax.jit(rest, compiler_options=quick_compilation(jax.default_backend()))())
+    return state._replace(variables=unflatten_like(shapes, state.variables | given))
 
 
 class _Bookkeeper:

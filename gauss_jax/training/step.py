@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from gauss_jax.runtime import quick_compilation
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import LOSS_PARAMS, Examples, Task, Variables
 
@@ -126,7 +127,8 @@ class Launcher:
                 out_specs=shared,
                 check_vma=False,
             )
-            self.run = jax.jit(on_mesh, donate_argnums=0)
+            options = quick_compilation(devices[0].platform)
+            self.run = jax.jit(on_mesh, donate_argnums=0, compiler_options=options)
 
     def place_state(self, state: State) -> State:
         return self._place(state, PartitionSpec())

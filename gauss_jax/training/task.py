@@ -58,9 +58,8 @@ class Task:
     watch: Callable[[Variables], dict[str, Array]] = lambda params: {}
     # Factors on the learning rate of top-level parameters.
     rate_factors: dict[str, float] = field(default_factory=dict)
-    # Whether a pretrained model's outputs mean the same; if not, `output_layer` starts afresh.
+    # Whether a pretrained model's outputs mean the same; if not, "output" starts afresh.
     shares_outputs: Callable[[Variables], bool] = lambda pretrained: True
-    output_layer: str = "output"
     # The values that stored runs take for the keys that they lack.
     defaults: ConfigDict | None = None
     # The content of the data, unless it is generated.

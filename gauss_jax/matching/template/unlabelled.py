@@ -19,6 +19,7 @@ from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
 from gauss_jax.matching.template.rigging.skeleton import limb_share
 from gauss_jax.matching.template.trial import TRIED
+from gauss_jax.prefetch import side_by_side
 from gauss_jax.training.split import Split, files_digest
 
 MOST_SHAPES = 40  # Of a larger folder, an even choice is used.
@@ -64,7 +65,7 @@ class Unlabelled(NamedTuple):
         if len(self.meshes) < LEAST_COMPARED:
             return True
         first, *others = self.meshes
-        gaps = [min(rigid_gap(mesh, first, m) for m in (False, True)) for mesh in others]
+        gaps = side_by_side(lambda m: min(rigid_gap(m, first, f) for f in (False, True)), others)
         return bool(np.median(gaps) > ALIKE)
 
 

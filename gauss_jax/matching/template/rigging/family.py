@@ -30,8 +30,7 @@ from gauss_jax.matching.template.rigging.skeleton import build_skeleton
 from gauss_jax.matching.template.rigging.symmetry import find_symmetry, straightened
 from gauss_jax.matching.template.scanning import Surfels, mesh_surfels
 from gauss_jax.matching.template.unlabelled import Unlabelled
-from gauss_jax.prefetch import prefetched
-from gauss_jax.runtime import usable_cores
+from gauss_jax.prefetch import side_by_side
 from gauss_jax.training.source import Batch
 lazy from gauss_jax.viz.shapes import rig_picture
 
@@ -105,7 +104,7 @@ class PosedFamily(Family):
                 self._evened[path] = remeshed(other, NODES).shape
             return fitter(self._evened.get(path) or other, str(path))
 
-        attempts = [*prefetched(attempt, self._others, min(usable_cores(), 8))]
+        attempts = side_by_side(attempt, self._others)
         faults = [fault for fault, _ in attempts]
         usual = np.quantile(faults, kept_share, method="higher")
         limit = min(usual, WORST_BESIDE_MEDIAN * np.median(faults), WORST_FAULT)

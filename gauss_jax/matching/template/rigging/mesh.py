@@ -9,6 +9,7 @@ from gauss_jax.geometry.coarsening import MeshGraph, coarsened, connected
 from gauss_jax.geometry.shape import Shape
 from gauss_jax.geometry.surface import face_areas, geodesics, vertex_areas
 from gauss_jax.matching.pipeline.samples import RADIUS
+from gauss_jax.prefetch import side_by_side
 
 VERTICES, VERTEX_AREA_POWER = 2500, 0.8
 MOST_SUBDIVIDED = 100_000
@@ -36,19 +37,18 @@ def remeshed(given: Shape, count: int = VERTICES) -> MeshGraph:
 
 def choose_template(meshes: list[Shape]) -> int:
     """The one that is most nearly typical of all, symmetric, and free of parts that touch."""
-    profiles, faults = [], []
-    for given in meshes:
-        vertices, faces, graph = remeshed(given, COMPARED_VERTICES)
-        along = geodesics(graph, np.arange(len(vertices)))
-        root_area = np.sqrt(face_areas(vertices, faces).sum())
-        profiles.append(np.quantile(along, np.linspace(0.1, 1, 10)) / root_area)
-        centred = (vertices - vertices.mean(0)) * np.sqrt(vertex_areas(vertices, faces))[:, None]
-        images = (
-            vertices - 2 * np.outer(vertices @ a, a) for a in np.linalg.svd(centred, False)[2]
-        )
-        asymmetry = min(
-            closest_on_mesh(image, Shape(vertices, faces))[2].mean() for image in images
-        )
-        faults.append([asymmetry, np.mean(cdist(vertices, vertices) < TOUCHING * along)])
-    oddity = np.linalg.norm(profiles - np.median(profiles, axis=0), axis=1)
+    profiles, faults = zip(*side_by_side(_profile_and_faults, meshes), strict=True)
+    oddity = np.linalg.norm(np.array(profiles) - np.median(profiles, axis=0), axis=1)
     return int((np.column_stack([faults, oddity]) @ FAULT_WEIGHTS).argmin())
+
+
+def _profile_and_faults(given: Shape) -> tuple[np.ndarray, list[float]]:
+    """Quantiles of the geodesic distances; and the asymmetry and the share of parts that touch."""
+    vertices, faces, graph = remeshed(given, COMPARED_VERTICES)
+    along = geodesics(graph, np.arange(len(vertices)))
+    root_area = np.sqrt(face_areas(vertices, faces).sum())
+    centred = (vertices - vertices.mean(0)) * np.sqrt(vertex_areas(vertices, faces))[:, None]
+    images = (vertices - 2 * np.outer(vertices @ a, a) for a in np.linalg.svd(centred, False)[2])
+    asymmetry = min(closest_on_mesh(image, Shape(vertices, faces))[2].mean() for image in images)
+    touching = np.mean(cdist(vertices, vertices) < TOUCHING * along)
+    return np.quantile(along, np.linspace(0.1, 1, 10)) / root_area, [asymmetry, touching]

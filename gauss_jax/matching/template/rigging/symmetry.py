@@ -24,6 +24,7 @@ from gauss_jax.geometry.surface import (
 from gauss_jax.matching.registration.arap import Arap, DataTerm
 from gauss_jax.matching.stages import Stages
 from gauss_jax.matching.template.rigging.fits import fitted
+from gauss_jax.prefetch import side_by_side
 
 LANDMARKS, SPREADING_ROUNDS, SPREADING_DETAIL = 120, 80, 0.1
 TIP_REACH, MOST_TIPS, TRIED_PAIRINGS = 0.25, 8, 3
@@ -75,9 +76,10 @@ def find_symmetry(mesh: MeshGraph, is_certain: bool = False) -> Symmetry | None:
         vertex_normals(spread.vertices, mesh.faces),
         _tips(mesh),
     )
-    along, found = geodesics(mesh.graph, tips).T / len(tips) ** 0.5, []
-    options = [(_mirror_plane(points, normals), None), *_exchanged_tips(points[tips])]
-    for plane, order in options:
+    along = geodesics(mesh.graph, tips).T / len(tips) ** 0.5
+
+    def tried(option: tuple[_Plane, np.ndarray | None]) -> tuple[float, Symmetry]:
+        plane, order = option
         image = Shape(plane.mirrored(points), mesh.faces)
         own = [SPACE_WEIGHT * points, TWIN_NORMAL_LENGTH * normals]
         theirs = [SPACE_WEIGHT * image.vertices, TWIN_NORMAL_LENGTH * plane.turned(normals)]
@@ -88,8 +90,10 @@ def find_symmetry(mesh: MeshGraph, is_certain: bool = False) -> Symmetry | None:
         )
         faces, weights, _ = closest_on_mesh(moved, image)
         symmetry = Symmetry(row_matrix(mesh.faces[faces], weights, len(points)))
-        found.append((mesh.stretch(symmetry.twins @ mesh.vertices), symmetry))
-    least, symmetry = min(found, key=lambda option: option[0])
+        return mesh.stretch(symmetry.twins @ mesh.vertices), symmetry
+
+    options = [(_mirror_plane(points, normals), None), *_exchanged_tips(points[tips])]
+    least, symmetry = min(side_by_side(tried, options), key=lambda found: found[0])
     return symmetry if is_certain or least < MOST_STRETCH else None
 
 
