@@ -328,6 +328,7 @@ def main(argv: list[str] | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     gc.set_threshold(100_000)  # By default, collections during imports and tracing cost seconds.
     try:
+        os.environ.update(runtime.NO_SPINNING | os.environ)
         runtime.compile_quickly_on_gpus()
         # Only process 0 would write the cache, and then skip autotuning that the others wait for.
         if not _is_job(args):

@@ -16,6 +16,9 @@ lazy import jax
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
 TRITON_FLAG = "--xla_gpu_enable_triton_gemm"
+# Idle BLAS threads would spin on cores that have other work. Fewer threads would round differently.
+# These count only before NumPy loads.
+NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 
 
 def usable_cores() -> int:

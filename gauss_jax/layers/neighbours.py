@@ -21,7 +21,7 @@ def max_pool(
     """The maximum over the members that are present, or 0 if none is."""
     present = are_present(members, len(features))
     stand_in = jnp.where(present, members, 0).max(1, keepdims=True)
-    pooled = gather(features, jnp.where(present, members, stand_in)).max(1)
+    pooled = kernels.maximum_of(jnp.asarray(features), jnp.where(present, members, stand_in))
     return jnp.where(present.any(1, keepdims=True), pooled, 0)
 
 

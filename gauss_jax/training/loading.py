@@ -17,10 +17,8 @@ lazy from jax import tree
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.prefetch import prefetched, spare_cores
+from gauss_jax.runtime import NO_SPINNING
 from gauss_jax.training.source import Batch, BatchSource
-
-# Idle BLAS threads would spin on the other workers' cores. Fewer threads would round differently.
-NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 
 _source: BatchSource  # In a worker, the one that it runs.
 

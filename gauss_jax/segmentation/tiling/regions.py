@@ -18,6 +18,7 @@ from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED, Points, check_point_count
 from gauss_jax.io.scratch import scratch_folder
+from gauss_jax.prefetch import prefetched
 from gauss_jax.segmentation.attributes import ATTRIBUTES, attribute_bytes, relative_table
 from gauss_jax.segmentation.tiling.detrending import terrain_trend
 from gauss_jax.segmentation.tiling.settings import FIXED_PER_METRE, Tiling
@@ -72,15 +73,19 @@ def split_regions(
         extent = np.nan_to_num((high - low)[:2], neginf=0) * FIXED_PER_METRE + 2
         sides = np.ceil(extent / np.ceil(extent / side) / tiling.cell).astype(int) * tiling.cell
         tables = _relative_tables(spill, tiling.attributes, name)
-        paths: dict[tuple[int, int], Path] = {}
-        for chunk in spill.chunks():
+
+        def divided(chunk: np.ndarray) -> list[tuple[tuple[int, int], np.ndarray]]:
             records = np.empty(len(chunk), dtype)
             records["fixed"] = np.rint((chunk["xyz"] - low) * FIXED_PER_METRE)
             for field, *_ in fields:
                 records[field] = chunk[field]
             for column, table in tables.items():
                 records["attributes"][:, column] = table[chunk["attributes"][:, column]]
-            for square, members in _by_square(records, sides, int(side * OVERLAP), extent):
+            return [*_by_square(records, sides, int(side * OVERLAP), extent)]
+
+        paths: dict[tuple[int, int], Path] = {}
+        for squares in prefetched(divided, spill.chunks(), 2):
+            for square, members in squares:
                 path = paths.setdefault(square, scratch / f"{square[0]}_{square[1]}")
                 with path.open("ab") as file:
                     file.write(members.data)
