@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks.timing import command, in_fresh_process, processor, seconds
 from gauss_jax.io.las.layout import LasFile
 from gauss_jax.io.las.writing import write_las
+from gauss_jax.io.listing import files_in
 from gauss_jax.io.points import LAS_SUFFIXES
-from gauss_jax.io.shapes import files_in
 from gauss_jax.viz.report import table
 
 TARGET = "400,000 points/s, twice SMRF, within 2 GB"

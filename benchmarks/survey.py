@@ -17,10 +17,10 @@ from benchmarks.inputs import write_tile
 from benchmarks.timing import command, processor, seconds
 from gauss_jax import cli, segment
 from gauss_jax.io import asprs
-from gauss_jax.segmentation.api import Keeping
 from gauss_jax.segmentation.command import plan_jobs
 from gauss_jax.segmentation.folders import plan
 from gauss_jax.segmentation.folders.block import Options
+from gauss_jax.segmentation.keeping import Keeping
 from gauss_jax.training.runs import ModelSource
 from gauss_jax.viz.report import table
 

@@ -23,7 +23,7 @@ MEANINGS = (
     "fi_campus_sparse:3=3+4+5",
     "fi_campus_sparse:10=17",
     "nz_island_fort:1=1+3+4+5+6+14+17",
-    f"us_ky_*:1={NOT_GROUND}",
+    *(f"us_ky_{site}_*:1={NOT_GROUND}" for site in ("black", "frankfort", "versailles")),
 )
 HELD_OUT = "0299_6802,fr_forest_d,fr_village_c,nl_delft_c,us_ky_black_ravine,us_ky_frankfort_sheds"
 

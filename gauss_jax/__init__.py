@@ -5,7 +5,7 @@ from typing import Any
 
 from gauss_jax.errors import GaussJaxError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "match": "gauss_jax.matching.api",

@@ -174,7 +174,9 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         help="where those lie on the scan, to pull the fit; or a folder",
     )
-    sub.add_argument("--sequence", action="store_true", help="start each frame from the last")
+    sub.add_argument(
+        "--sequence", action="store_true", help="blend each frame with the last, against jitter"
+    )
     sub.add_argument(
         "--format", choices=("obj", "ply"), help="for a folder (default: as the template)"
     )

@@ -31,7 +31,7 @@ def write_samples(out: Path) -> None:
 
 def _write_bodies(folder: Path, rng: np.random.Generator) -> None:
     body = load_body()
-    write_ply(folder / "template.ply", Shape(body.template.astype(float), body.faces))
+    write_ply(folder / "template.ply", body.rest)
     whole, front, bust = (
         member.shape.vertices for member in generated_members("samples", 6, False)[::2]
     )

@@ -19,8 +19,7 @@ from gauss_jax.segmentation.evaluation.scoring import scores
 from gauss_jax.training.checkpoints import saved_steps
 from gauss_jax.training.definition import Selection, task_definition
 from gauss_jax.training.metrics import read_metrics
-from gauss_jax.training.runs import checkpoint_folder, open_run, work_path
-from gauss_jax.training.stored import checksum, flatten
+from gauss_jax.training.runs import checkpoint_folder, open_run, weights_checksum, work_path
 from gauss_jax.viz import plots
 from gauss_jax.viz.report import Report, table
 
@@ -78,7 +77,7 @@ def _evaluation(
     opened = open_run(run, checkpoint)
     data = [Path(args.data), *sorted(Path(args.data).rglob("*"))] if args.data else []
     states = [[str(path), *file_state(path)] for path in data if path.is_file()]
-    key = [checksum(flatten(opened.variables)), [args.limit, args.split, args.votes], states]
+    key = [weights_checksum(opened), [args.limit, args.split, args.votes], states]
     stored = folder / f"scored_{checkpoint}.json"
     if stored.exists() and (record := json.loads(stored.read_text()))["key"] == key:
         return record

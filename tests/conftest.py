@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from gauss_jax import runtime
 
+# Tests spend most of their time compiling programs that run once.
+_FLAGS = (f"--{name}={value}" for name, value in runtime.quick_compilation("cpu").items())
+os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -20,7 +20,7 @@ from gauss_jax.matching.evaluation.fits import surface_errors
 from tests.helpers import command, refusal
 from tests.scans import B, chair, cloud_of, part_of
 
-REST = Shape(load_body().template.astype(float), load_body().faces)
+REST = load_body().rest
 CLOUD, AREAS, HEIGHTS = cloud_of(B, 20_000), vertex_areas(*B), REST.vertices[:, 1]
 
 

@@ -27,7 +27,7 @@ from gauss_jax.training.runs import open_run
 from tests.helpers import assert_identical, stored_arrays, tiny_config
 from tests.scans import A, B, cloud_of
 
-REST = Shape(load_body().template.astype(float), load_body().faces)
+REST = load_body().rest
 
 
 def test_the_twins_of_a_lopsided_body_are_those_of_its_rest_pose():

@@ -22,7 +22,7 @@ from gauss_jax.segmentation.data.catalogue import open_data
 from gauss_jax.segmentation.data.scheme import ClassScheme
 from gauss_jax.segmentation.evaluation.ground import height_errors, terrain_error
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
-from gauss_jax.segmentation.loss import crop_losses, label_weights
+from gauss_jax.segmentation.loss import crop_loss, label_weights
 from gauss_jax.segmentation.tiling import covariance, regions
 from gauss_jax.segmentation.tiling.grid import cell_features, subsample
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid
@@ -213,7 +213,8 @@ def test_the_loss_is_of_the_summed_probability_over_labelled_points(rng):
     allowed = ClassScheme.of(data, [2, 5, 9]).allowed
     logits, weights = rng.normal(0, 3, (2, 4, 3)), label_weights(allowed, np.ones(3) / 3, 1.0)
     chances = softmax(logits[0], axis=1)
-    found = crop_losses(logits, np.array([[0, 3, -1, -1], [-1] * 4]), allowed, weights)
+    labels = np.array([[0, 3, -1, -1], [-1] * 4])
+    found = [crop_loss(*crop, allowed, weights) for crop in zip(logits, labels, strict=True)]
     expected = -np.log([chances[0, 0], chances[1, 1:].sum()]).mean()
     np.testing.assert_allclose(found, [expected, 0], atol=1e-5)
 

@@ -29,9 +29,9 @@ from tests.scans import cloud_of, part_of, visible
 from tools.ablation import ablation, remembered
 
 PAIRS, FITS, SCORED = 24, 12, 300
-TEMPLATE = Shape(load_body().template.astype(float), load_body().faces)
+TEMPLATE = load_body().rest
 NAMES = [field.name for field in fields(Stages)]
-MATCHING, REGISTRATION = NAMES[: NAMES.index("posing")], NAMES[NAMES.index("posing") :]
+MATCHING, REGISTRATION = NAMES[: NAMES.index("proportions")], NAMES[NAMES.index("proportions") :]
 
 
 class Case(NamedTuple):

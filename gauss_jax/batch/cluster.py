@@ -67,7 +67,7 @@ def _finished(
 class _CheckedCall:
     """One opaque object, since Dask would take the tuples among its arguments apart.
 
-    It refuses a worker of another version. Those of 0.3.0 lack this class, and so fail too.
+    It refuses a worker of another version.
     """
 
     def __init__(self, job: Job, due: list[str], scratch: Path) -> None:

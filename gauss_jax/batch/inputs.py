@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gauss_jax.batch.jobs import JOURNAL
+from gauss_jax.io.listing import UNREAD_SUFFIXES, left_out
 from gauss_jax.io.output import listed_outputs
-from gauss_jax.io.shapes import UNREAD_SUFFIXES, left_out
 
 
 class Inputs(NamedTuple):

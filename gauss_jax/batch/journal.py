@@ -27,7 +27,7 @@ class Journal:
         if not entry or entry["key"] != _key(item):
             return None
         is_whole = all(self._state(name) == state for name, state in entry["outputs"].items())
-        is_current = all(file_state(Path(p)) == own for p, own in entry.get("inputs", {}).items())
+        is_current = all(file_state(Path(p)) == own for p, own in entry["inputs"].items())
         return entry["row"] if is_whole and is_current else None
 
     def add(self, item: Item, outcome: Outcome) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gauss_jax.geometry.points import spatial_order, unit
+from gauss_jax.geometry.shape import Shape
 
 # How much of a change in girth each part of the body takes.
 FLESH = {
@@ -52,6 +53,11 @@ class Body(NamedTuple):
     shapes: np.ndarray  # Coefficients of example bodies, (bodies, components)
     coarse_vertices: np.ndarray  # The 1,000 vertices of a coarser mesh,
     coarse_faces: np.ndarray  # and its faces.
+
+    @property
+    def rest(self) -> Shape:
+        """The mean body in its rest pose."""
+        return Shape(self.template.astype(np.float64), self.faces)
 
     def joint(self, name: str) -> int:
         return self.joint_names.index(name)

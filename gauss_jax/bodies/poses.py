@@ -117,8 +117,8 @@ def _reaches() -> tuple[_Reach, _Reach]:
         tips = KDTree(transformed(moved, body.joints[body.joint(tip)]))
         return _Reach(body.joint(base), rotations, tips, targets[allowed], carriers[allowed])
 
-    is_leg, is_right = np.char.find(names, "leg") >= 0, np.char.endswith(names, ".R")
-    own_arm = np.char.endswith(names, ".L") & ~is_leg
+    is_leg, is_right = np.strings.find(names, "leg") >= 0, np.strings.endswith(names, ".R")
+    own_arm = np.strings.endswith(names, ".L") & ~is_leg
     return (
         reach(joint_ranges.draw_leg, "root", "foot.L", is_leg & is_right),
         reach(joint_ranges.draw_arm, "spine01", "finger3-1.L", ~own_arm),

@@ -37,8 +37,10 @@ def distinct_rows(points: np.ndarray) -> np.ndarray:
     return np.unique((points - points.min(0)) @ direction, return_index=True)[1]
 
 
-def systematic_sample(weights: np.ndarray, count: int, offset: float = 0.5) -> np.ndarray:
-    """Indices at equal steps of accumulated weight."""
+def systematic_sample(
+    weights: np.ndarray, count: int, offset: float | np.ndarray = 0.5
+) -> np.ndarray:
+    """Indices at equal steps of accumulated weight. Random offsets make the sample stratified."""
     accumulated = np.cumsum(weights)
     return np.searchsorted(accumulated, (np.arange(count) + offset) / count * accumulated[-1])
 

@@ -142,3 +142,11 @@ def geodesic_diameter(graph: csr_array) -> float:
             bounds = np.minimum(bounds, distances + known.max())
             reach = np.maximum(reach, known)
     return float(diameter)
+
+
+def is_mesh(shape: Shape) -> bool:
+    """False too for a cloud that happens to carry a few faces."""
+    if shape.faces is None:
+        return False
+    is_used = np.bincount(shape.faces.ravel(), minlength=len(shape.vertices)) > 0
+    return bool(is_used.mean() > 0.3 and face_areas(shape.vertices, shape.faces[::7]).any())

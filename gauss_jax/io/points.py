@@ -21,14 +21,16 @@ from gauss_jax.io.cloud import (
     in_chunks,
 )
 from gauss_jax.io.columns import array_coordinates, open_points
-from gauss_jax.io.shapes import as_rows, check_file
+from gauss_jax.io.listing import check_file
+from gauss_jax.io.shapes import as_rows
 lazy from gauss_jax.io.crs import Crs, given_crs
 lazy from gauss_jax.io.las.georeference import las_crs
 lazy from gauss_jax.io.las.layout import LasFile
 lazy from gauss_jax.io.las.reading import read_las
 
 LAS_SUFFIXES = (".las", ".laz")
-CLOUD_SUFFIXES = (*LAS_SUFFIXES, ".ply", ".bin", ".npy", *tables.SUFFIXES)
+LABELLED_SUFFIXES = (*LAS_SUFFIXES, ".ply")  # Files that hold classes too.
+CLOUD_SUFFIXES = (*LABELLED_SUFFIXES, ".bin", ".npy", *tables.SUFFIXES)
 INTENSITY_NAMES = ("intensity", "scalar_intensity")
 LABEL_NAMES = (
     "label",

@@ -3,7 +3,7 @@
 import importlib.util
 import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from gauss_jax.io import ply, tables
 from gauss_jax.io.cloud import are_colours, colour_bytes
 from gauss_jax.io.columns import array_coordinates, open_points
 from gauss_jax.io.glb import read_glb
+from gauss_jax.io.listing import UNREAD_SUFFIXES, check_file, files_in, left_out
 from gauss_jax.io.mesh_file import MeshFile, Polygons
 from gauss_jax.io.text_meshes import read_obj, read_off
 
@@ -27,7 +28,6 @@ log = logging.getLogger(__name__)
 LARGEST_FILE = 4_000_000_000  # Bytes. A shape is held in memory whole.
 MOST_FIELDS = 12  # Of a point in an array.
 PIXEL_STEP = 0.02  # Of a depth image's size, the most that a usual pixel lies from the next.
-UNREAD_SUFFIXES = (".pcd", ".e57", ".ptx", ".fbx", ".gltf")  # By one command or by all.
 VERTEX_NAMES = ("vertices", "verts", "vert", "points", "xyz", "v", "pos")
 FACE_NAMES = ("faces", "triangles", "triv", "tri", "f")
 COLOUR_NAMES = ("colors", "colours", "vertex_colors", "rgb")
@@ -109,18 +109,6 @@ READERS: dict[str, Callable[[Path], MeshFile]] = {
     ".mat": _read_mat,
 } | dict.fromkeys(tables.SUFFIXES, _read_table)
 SHAPE_SUFFIXES = tuple(READERS)
-
-
-def check_file(path: Path, suffixes: Collection[str]) -> None:
-    if not path.is_file():
-        raise GaussJaxError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
-    if path.suffix.lower() not in suffixes:
-        raise GaussJaxError(
-            f"{path}: has an unsupported extension; convert it, with CloudCompare or PDAL for "
-            f"example, to one of {', '.join(suffixes)}"
-        )
-    if path.stat().st_size == 0:
-        raise GaussJaxError(f"{path}: is empty")
 
 
 def read_arrays(path: Path, columns: str | None = None) -> MeshFile:
@@ -214,29 +202,9 @@ def read_finite(path: Path) -> Shape:
     return finite_part(read_shape(path, allow_missing=True))[0]
 
 
-def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Sorted, without the hidden twins that macOS leaves beside files."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in suffixes and path.is_file() and not path.name.startswith(".")
-    )
-
-
 def shape_files(folder: Path) -> list[Path]:
     found = files_in(folder, (*SHAPE_SUFFIXES, *UNREAD_SUFFIXES))
     if left := [*left_out(found, SHAPE_SUFFIXES)]:
         names = ", ".join(path.name for path in left[:5]) + ", …" * (len(left) > 5)
         log.warning("%s: %d files are left out (%s).", folder, len(left), names)
     return [path for path in found if path not in left]
-
-
-def left_out(found: list[Path], suffixes: Collection[str]) -> dict[Path, str]:
-    """Those that are no inputs, with the cause."""
-    unread = {p: "has a format that is not read" for p in found if p.suffix.lower() not in suffixes}
-    notes = {
-        path: "is taken for notes, among other kinds of file; give it on its own"
-        for path in found
-        if path.suffix.lower() in (".txt", ".csv")
-    }
-    return unread | notes if len(unread) + len(notes) < len(found) else unread

@@ -85,7 +85,7 @@ def register(
     """Fit a mesh onto a mesh or a cloud, whole or partial. The arguments are those of `match`.
 
     `landmarks` gives vertices of the template their positions in the scan's frame. `previous` is
-    the fit of the frame before, or its vertices, from which this one then starts.
+    the fit of the frame before, or its vertices, with which this one is blended against jitter.
     """
     network = _as_network(model, units)
     first = _as_shape(template, "the template", columns)
@@ -105,26 +105,23 @@ def place_landmarks(
     scan: Any,
     model: Model = "human",
     *,
+    columns: str | None = None,
     units: str | None = None,
 ) -> Placement:
     """Landmarks on a scan, from one or more templates. Each is a mesh and its (n, 3) landmarks, in
     the same order; a row of NaN is one that was never placed."""
-    network, named, anchors, fits = (
-        _as_network(model, units),
-        _as_shape(scan, "the scan", None),
-        [],
-        [],
-    )
+    network, named = _as_network(model, units), _as_shape(scan, "the scan", columns)
+    meshes, anchors = [], []
     for source, given in templates:
         check_template(*(mesh := _as_shape(source, "the template", None)))
         positions = checked_points(given, "landmarks", allow_missing=True)
         placed = positions[np.isfinite(positions[:, 0])]
         nearest_to_landmarks(placed, finite_part(mesh[0])[0].vertices, "landmarks", mesh[1])
         anchors.append(Anchors.on(mesh[0], positions))
-        fits.append(register_shapes(network, mesh, named))
+        meshes.append(mesh)
     if len({len(own.corners) for own in anchors}) != 1:
         raise GaussJaxError("templates: one or more are needed, with equally many landmarks")
-    return place(anchors, fits)
+    return place(anchors, [register_shapes(network, mesh, named) for mesh in meshes])
 
 
 def evaluate_network(network: Network, data: str, out: str | os.PathLike[str]) -> Report:

@@ -87,7 +87,7 @@ class RigidIcp(Stage):
 
 @dataclass(frozen=True)
 class SurfaceFlow(Stage):
-    """For self-trained models: optical flow between the two meshes' curvatures."""
+    """For models trained without correspondence: optical flow between meshes' curvatures."""
 
     # Each keeps the features between two widths.
     bands: tuple[tuple[float, ...], ...] = ((0.04, 0.1), (0.016, 0.04), (0.008, 0.04))

@@ -11,8 +11,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.io import asprs
 from gauss_jax.io.changes import file_state
 from gauss_jax.io.output import output_names
-from gauss_jax.io.points import CLOUD_SUFFIXES, LAS_SUFFIXES
-from gauss_jax.segmentation.api import Keeping
+from gauss_jax.io.points import CLOUD_SUFFIXES, LABELLED_SUFFIXES
 from gauss_jax.segmentation.data.benchmarks import READERS
 from gauss_jax.segmentation.folders.block import GAP_REACH, SHARE, Block, Options, rim_name
 from gauss_jax.segmentation.folders.plan import (
@@ -23,6 +22,7 @@ from gauss_jax.segmentation.folders.plan import (
     surveys,
     within_reach,
 )
+from gauss_jax.segmentation.keeping import Keeping
 from gauss_jax.segmentation.segmenter import VOTED_POINTS, default_votes, load_model
 from gauss_jax.training.runs import ModelSource
 lazy from gauss_jax.io.crs import given_crs
@@ -84,7 +84,7 @@ def segment_files(args: argparse.Namespace) -> None:
 
 def _result_names(files: list[Path]) -> list[str]:
     names = [
-        file.name if file.suffix.lower() in (*LAS_SUFFIXES, ".ply") else f"{stem}.labels"
+        file.name if file.suffix.lower() in LABELLED_SUFFIXES else f"{stem}.labels"
         for file, stem in zip(files, output_names(files), strict=True)
     ]
     # Other programs go by the name, and the result is not COPC.

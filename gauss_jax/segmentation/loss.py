@@ -38,7 +38,7 @@ class SegmentationLoss(Loss):
         def entropy(logits: Array, labels: Array, merged: np.ndarray) -> Array:
             allowed = self.allowed @ merged
             weights = label_weights(allowed, self.shares @ merged, self.class_weight_power)
-            return crop_losses(logits[None], labels[None], allowed, weights)[0]
+            return crop_loss(logits, labels, allowed, weights)
 
         each_alone = np.eye(len(self.codes), dtype=bool)
         terms = {"classes": entropy(prediction.logits, crop["classes"], each_alone)}
@@ -64,15 +64,15 @@ def label_weights(allowed: np.ndarray, shares: np.ndarray, power: float) -> np.n
     return np.where(allowed.any(1), weights, 0).astype(np.float32)
 
 
-def crop_losses(
-    logits: Float[Array, "crops n classes"],
-    labels: Int[Array, "crops n"],
+def crop_loss(
+    logits: Float[Array, "n classes"],
+    labels: Int[Array, " n"],
     allowed: np.ndarray,
     weights: np.ndarray,
-) -> Float[Array, " crops"]:
+) -> Float[Array, ""]:
     """−log of the summed probability of the classes that each point's label allows, as a weighted
-    mean over each crop's labelled points. Labels are rows of `allowed` and `weights`."""
+    mean over the labelled points. Labels are rows of `allowed` and `weights`."""
     likely = jax.nn.logsumexp(jnp.where(jnp.asarray(allowed)[labels], logits, IMPOSSIBLE), -1)
     own = jnp.asarray(weights)[labels]
     losses = jnp.where(own > 0, own * (jax.nn.logsumexp(logits, -1) - likely), 0)
-    return losses.sum(1) / jnp.maximum((own > 0).sum(1), 1)
+    return losses.sum() / jnp.maximum((own > 0).sum(), 1)

@@ -1,4 +1,4 @@
-"""From what earlier versions stored to today's format. No other module knows the old ones.
+"""From what earlier versions stored to today's format.
 
 A stored config may also lack newer keys, which `config.completed` fills in.
 """

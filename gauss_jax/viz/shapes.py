@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from gauss_jax.geometry.points import rms_radius, unit
 from gauss_jax.geometry.shape import Shape, finite_part, proper_faces
-from gauss_jax.geometry.surface import area_vectors, face_areas
+from gauss_jax.geometry.surface import area_vectors, face_areas, is_mesh
 from gauss_jax.viz.colouring import View, framed, position_colours
 from gauss_jax.viz.plots import panels, plain
 
@@ -28,7 +28,7 @@ HEAT = LinearSegmentedColormap.from_list("heat", ["0.8", "orange", "darkred"])
 def lightened(shape: Shape) -> tuple[Shape, np.ndarray]:
     """A shape small enough to draw, and the original vertex of each of its vertices."""
     (vertices, faces), count = shape, len(shape.vertices)
-    if faces is None:
+    if faces is None or not is_mesh(shape):
         rows = np.random.default_rng(0).choice(count, min(count, MOST_POINTS), replace=False)
         return Shape(vertices[rows]), rows
     if len(faces) <= MOST_FACES:

@@ -53,7 +53,7 @@ class Request(NamedTuple):
     """The command's arguments, but for those of each scan."""
 
     model: ModelSource
-    templates: TemplateFiles  # The mesh that is written is the first's.
+    templates: TemplateFiles
     columns: str | None
     units: str | None
     no_pictures: bool
@@ -94,8 +94,8 @@ def _register_folder(request: Request, args: argparse.Namespace) -> None:
         raise GaussJaxError(f"{args.scan_landmarks}: must be a folder, with a file for each scan")
     if args.out.suffix.lower() in MESH_SUFFIXES and not args.out.is_dir():
         raise GaussJaxError(f"{args.out}: must name a folder, since {args.scan} is one")
-    _prepared(request)  # What is wrong with the template or the model is wrong for every scan.
-    is_obj = request.templates[0][0].suffix.lower() == ".obj"
+    # What is wrong with the template or the model is wrong for every scan.
+    is_obj = Path(_prepared(request)[0].mesh[1]).suffix.lower() == ".obj"
     suffix, out = f".{args.format or ('obj' if is_obj else 'ply')}", args.out.resolve()
     recipe, jobs = [request.model.checksum, *map(str, request[2:]), suffix], []
     groups, left_out = find_scans(args.scan, out, request.files)

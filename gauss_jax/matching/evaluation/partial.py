@@ -9,7 +9,8 @@ from scipy.stats import spearmanr
 
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import nearest
-from gauss_jax.io.shapes import files_in, read_shape
+from gauss_jax.io.listing import files_in
+from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import Member, read_collection
 from gauss_jax.matching.evaluation.protocol import randomly_moved
 from gauss_jax.matching.evaluation.scoring import GeodesicError, cyclic_pairs

@@ -12,12 +12,12 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.coarsening import coarsened, connected
 from gauss_jax.geometry.points import rms_radius
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import is_mesh
 from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.evaluation.scoring import GeodesicError
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
-from gauss_jax.matching.pipeline.samples import is_mesh
 from gauss_jax.matching.registration.registering import register_encodings
 from gauss_jax.matching.result import LOW_CONFIDENCE
 from gauss_jax.prefetch import prefetched

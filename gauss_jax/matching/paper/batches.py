@@ -9,8 +9,7 @@ from ml_collections import ConfigDict
 from gauss_jax.bodies.body import load_body, skin
 from gauss_jax.bodies.poses import draw_bodies
 from gauss_jax.errors import GaussJaxError, choose, reading
-from gauss_jax.geometry.points import centre_by_density, rms_radius
-from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.points import centre_by_density, rms_radius, systematic_sample
 from gauss_jax.geometry.surface import sample_surface
 from gauss_jax.io.shapes import read_shape
 from gauss_jax.matching.data.collection import (
@@ -22,7 +21,7 @@ from gauss_jax.matching.data.collection import (
     stacked_members,
 )
 from gauss_jax.matching.data.turns import random_headings, training_rotation
-from gauss_jax.matching.paper.sampling import VertexSampler, stratified
+from gauss_jax.matching.paper.sampling import VertexSampler
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.source import Batch, BlockSource, block_stream
 from gauss_jax.training.split import Split, files_digest
@@ -135,7 +134,7 @@ class PairBatches(BlockSource):
     def _subsample(self, step: int, total: int, rng: np.random.Generator) -> list[np.ndarray]:
         """For each shape, rows that are spread evenly, so that few stand well for all."""
         count = min(self._scheduled(self._config.data.subsample, step), total)
-        chosen = stratified(np.ones(total), count, rng)
+        chosen = systematic_sample(np.ones(total), count, rng.random(count))
         return [rng.permutation(chosen) for _ in "xy"]
 
 
@@ -143,7 +142,7 @@ class GeneratedPairs(PairBatches):
     def __init__(self, config: ConfigDict) -> None:
         self._coarse = not config.data.vary_sampling
         body = load_body(self._coarse)
-        rest = Shape(body.template.astype(np.float64), body.faces)
+        rest = body.rest
         super().__init__(
             config, Member("rest", rest, np.arange(len(rest.vertices))), SURREAL_POINTS
         )

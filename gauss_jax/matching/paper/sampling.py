@@ -2,21 +2,13 @@
 
 import numpy as np
 
-from gauss_jax.geometry.points import spatial_order
+from gauss_jax.geometry.points import spatial_order, systematic_sample
 from gauss_jax.geometry.surface import vertex_areas
 from gauss_jax.matching.data.collection import Member
 from gauss_jax.matching.embedding import build_template
 
 ANCHORS = 128
 WAVES, WAVE_NUMBER, WAVE_HEIGHT = 3, 3.0, 0.3  # Of the logarithm of the density.
-
-
-def stratified(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """One random index from each of `count` runs of equal weight."""
-    accumulated = np.cumsum(weights)
-    return np.searchsorted(
-        accumulated, (np.arange(count) + rng.random(count)) / count * accumulated[-1]
-    )
 
 
 class VertexSampler:
@@ -38,4 +30,5 @@ class VertexSampler:
         directions = rng.normal(0, WAVE_NUMBER, (self.embedding.shape[1], WAVES))
         phases = self.embedding[self._order] @ directions + rng.uniform(0, 2 * np.pi, WAVES)
         density = np.exp(WAVE_HEIGHT * np.sin(phases.astype(np.float32)).sum(1))
-        return self._order[stratified(self._areas ** rng.random() * density, count, rng)]
+        weights = self._areas ** rng.random() * density
+        return self._order[systematic_sample(weights, count, rng.random(count))]

@@ -11,9 +11,9 @@ from gauss_jax.geometry.coarsening import MeshGraph, connected
 from gauss_jax.geometry.local_affine import LocalAffine, fit_local_affine
 from gauss_jax.geometry.points import nearest, row_matrix
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import edge_graph, nearest_along
+from gauss_jax.geometry.surface import edge_graph, is_mesh, nearest_along
 from gauss_jax.matching.pipeline.rigid.features import Features
-from gauss_jax.matching.pipeline.samples import Samples, is_mesh
+from gauss_jax.matching.pipeline.samples import Samples
 from gauss_jax.matching.pipeline.surface_flow import CurvatureImage
 from gauss_jax.matching.stages import Stages
 

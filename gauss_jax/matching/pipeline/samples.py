@@ -14,7 +14,12 @@ from gauss_jax.geometry.points import (
     unit,
 )
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import face_areas, outward_faces, sample_surface, vertex_normals
+from gauss_jax.geometry.surface import (
+    is_mesh,
+    outward_faces,
+    sample_surface,
+    vertex_normals,
+)
 from gauss_jax.matching.stages import Cleaning, Stages
 
 RADIUS = 0.5  # The RMS radius of a shape of standard size: about that of an adult, in metres.
@@ -102,11 +107,3 @@ def _candidates(
         rng.choice(rows, MOST_CANDIDATES, replace=False) if len(rows) > MOST_CANDIDATES else rows
     ]
     return points, 0 * points, None
-
-
-def is_mesh(shape: Shape) -> bool:
-    """False too for a cloud that happens to carry a few faces."""
-    if shape.faces is None:
-        return False
-    is_used = np.bincount(shape.faces.ravel(), minlength=len(shape.vertices)) > 0
-    return bool(is_used.mean() > 0.3 and face_areas(shape.vertices, shape.faces[::7]).any())

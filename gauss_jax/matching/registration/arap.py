@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gauss_jax.geometry.calculus import factorised
+from gauss_jax.geometry.calculus import SLIVER, factorised
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.rigid import cofactors, nearest_rotations
@@ -42,7 +42,7 @@ class Arap:
         self.mesh, count = mesh, len(mesh.vertices)
         starts, ends = (mesh.graph + mesh.graph.T).nonzero()
         edges, areas = mesh.vertices[starts] - mesh.vertices[ends], vertex_areas(*mesh[:2])
-        self.areas = areas + 0.01 * areas.mean()
+        self.areas = areas + SLIVER * areas.mean()
         # An edge of an equilateral mesh weighs 1. Long thin faces would otherwise be rigid.
         shares, squares = self.areas / np.bincount(starts), dot(edges, edges)
         weights = (12**0.5 * (shares[starts] + shares[ends]) / (squares + 1e-20)).clip(*WEIGHTS)

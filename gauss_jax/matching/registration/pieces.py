@@ -1,12 +1,11 @@
 """Small loose pieces of a template, such as buttons and eyes, follow the skin under them."""
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot, search_tree
 from gauss_jax.geometry.rigid import fit_similarity
-from gauss_jax.geometry.surface import edge_graph, vertex_normals
+from gauss_jax.geometry.surface import mesh_pieces, vertex_normals
 
 LARGEST = 0.1  # Across, at standard size.
 MOST_LOOSE = 0.5  # Of the vertices. Beyond it, the pieces are the skin.
@@ -15,8 +14,8 @@ NEIGHBOURS = 16
 
 def with_pieces_carried(mesh: MeshGraph, positions: np.ndarray) -> np.ndarray:
     """The match would send a piece that lies in a fold to either side of it."""
-    count, pieces = csgraph.connected_components(edge_graph(mesh.shape), directed=False)
-    if count == 1:
+    pieces = mesh_pieces(mesh.faces, len(mesh.vertices))
+    if not pieces.any():
         return positions
     groups = np.split(np.argsort(pieces, kind="stable"), np.cumsum(np.bincount(pieces))[:-1])
     is_small = np.array([np.ptp(mesh.vertices[rows], axis=0).max() < LARGEST for rows in groups])

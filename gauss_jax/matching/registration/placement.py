@@ -9,7 +9,7 @@ import numpy as np
 from gauss_jax.geometry.closest import blended, closest_on_mesh
 from gauss_jax.geometry.points import rms_radius
 from gauss_jax.geometry.shape import Shape, finite_part
-from gauss_jax.matching.pipeline.samples import is_mesh
+from gauss_jax.geometry.surface import is_mesh
 from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import LOW_CONFIDENCE
 

@@ -11,13 +11,13 @@ from gauss_jax.geometry.closest import closest_on_mesh
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import dot
 from gauss_jax.geometry.shape import Shape, finite_part
-from gauss_jax.geometry.surface import neighbour_means, vertex_normals
+from gauss_jax.geometry.surface import is_mesh, neighbour_means, vertex_normals
 from gauss_jax.matching.pipeline.encoding import Encoding, is_life_size
 from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.pipeline.overlap import shared_samples
 from gauss_jax.matching.pipeline.rigid.drift import smooth_warp
-from gauss_jax.matching.pipeline.samples import LEAST_POINTS, Samples, is_mesh
+from gauss_jax.matching.pipeline.samples import LEAST_POINTS, Samples
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.icp import closest_alike
 from gauss_jax.matching.registration.landmarks import Pairs, contradicting

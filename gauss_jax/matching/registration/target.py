@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from gauss_jax.geometry.cleaning import STRAY_REACH, USUAL_QUANTILE
 from gauss_jax.geometry.points import distinct_rows, dot, row_matrix, search_tree, unit
 from gauss_jax.geometry.rigid import cofactors
-from gauss_jax.geometry.surface import area_vectors, mesh_pieces, scattered_points
-from gauss_jax.matching.pipeline.samples import Samples, is_mesh
+from gauss_jax.geometry.surface import area_vectors, is_mesh, mesh_pieces, scattered_points
+from gauss_jax.matching.pipeline.samples import Samples
 from gauss_jax.runtime import usable_cores
 
 MOST_POINTS, TRIAL_POINTS = 50_000, 1000

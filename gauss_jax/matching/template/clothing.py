@@ -45,9 +45,9 @@ def _parts() -> _Parts:
     return _Parts(
         shirt=moved_by("spine", "clavicle", "shoulder", "upperarm"),
         forearms=moved_by("lowerarm"),
-        shorts=moved_by("root", "pelvis", "upperleg"),
+        shorts=moved_by("root", "upperleg"),
         shins=moved_by("lowerleg"),
-        feet=moved_by("foot", "toe"),
+        feet=moved_by("foot"),
         scalp=head * behind_hairline,
         nape=(neck + head * (1 - behind_hairline) * (z < -0.02))
         * np.clip(0.6 - normals[:, 2], 0, 1),

@@ -66,10 +66,8 @@ class BodyFamily(Family):
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
-        body, self.name = load_body(), GENERATED_BODIES
-        self._standing = config.data.standing
-        rest = Shape(body.template.astype(np.float64), body.faces)
-        self.template = build_template(rest, config.model.anchors)
+        self.name, self._standing = GENERATED_BODIES, config.data.standing
+        self.template = build_template(load_body().rest, config.model.anchors)
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:
         shapes, transforms = draw_bodies(rng, count, self._standing)
@@ -92,7 +90,8 @@ class FolderFamily(Family):
         log.info("The shapes are in correspondence, and %s is the template.", first.name)
         self.template = build_template(first.shape, config.model.anchors)
         self._true_embedding = self.template.embedding[first.ground_truth]
-        self.tried = [(m.shape, m.name) for m in (first, *even_choice(training, TRIED))]
+        others = even_choice([m for m in training if m is not first], TRIED)
+        self.tried = [(m.shape, m.name) for m in (first, *others)]
         self._kept: dict[tuple[int, bool], Batch] = {}
 
     def draw(self, rng: np.random.Generator, count: int, rows: np.ndarray, held_out: bool) -> Batch:

@@ -15,6 +15,7 @@ from gauss_jax.choices import METRES_PER_UNIT
 from gauss_jax.errors import choose
 from gauss_jax.geometry.points import nearest
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import is_mesh
 from gauss_jax.matching.config import template_config
 from gauss_jax.matching.data.collection import MIRRORS_MARK, Supervision
 from gauss_jax.matching.pipeline.encoding import (
@@ -25,7 +26,7 @@ from gauss_jax.matching.pipeline.encoding import (
     oriented_points,
 )
 from gauss_jax.matching.pipeline.network import NamedShape, Network
-from gauss_jax.matching.pipeline.samples import Samples, draw_samples, is_mesh
+from gauss_jax.matching.pipeline.samples import Samples, draw_samples
 from gauss_jax.matching.result import LOW_CONFIDENCE
 from gauss_jax.matching.stages import Stages
 from gauss_jax.matching.template import quality

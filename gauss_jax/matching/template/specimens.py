@@ -14,14 +14,14 @@ from gauss_jax.geometry.closest import blended, closest_on_mesh
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import even_choice
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import area_vectors
+from gauss_jax.geometry.surface import area_vectors, is_mesh
 from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import Supervision
 from gauss_jax.matching.embedding import build_template
 from gauss_jax.matching.pipeline.rigid.alignment import align_to_first, rigid_gap
 from gauss_jax.matching.pipeline.rigid.drift import drift_to_mean
 from gauss_jax.matching.pipeline.rigid.features import Features
-from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples, is_mesh
+from gauss_jax.matching.pipeline.samples import RADIUS, draw_samples
 from gauss_jax.matching.pipeline.surface_flow import NODES, CurvatureImage
 from gauss_jax.matching.template.families import PATCHES, Family, patches
 from gauss_jax.matching.template.random_pool import RandomPool, times

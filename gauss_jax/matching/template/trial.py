@@ -19,6 +19,6 @@ def trial(network: Network, template: NamedShape, others: Iterable[NamedShape]) 
     return (
         f"{text}\nTraining has failed; do not rely on this model. Check that those shapes are "
         "whole and of one kind, and look at template.png if there is one. Then train again in "
-        f"another --workdir, with --config.train.steps={3 * network.config.train.steps} or with "
-        "another --config.data.template."
+        "another --workdir, with three times the --config.train.steps or with another "
+        "--config.data.template."
     )

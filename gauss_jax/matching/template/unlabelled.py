@@ -10,11 +10,12 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import even_choice
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import is_mesh
 from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import loose_files
 from gauss_jax.matching.pipeline.network import NamedShape
 from gauss_jax.matching.pipeline.rigid.alignment import rigid_gap
-from gauss_jax.matching.pipeline.samples import draw_samples, is_mesh
+from gauss_jax.matching.pipeline.samples import draw_samples
 from gauss_jax.matching.registration.registering import check_template
 from gauss_jax.matching.template.rigging.mesh import choose_template, remeshed
 from gauss_jax.matching.template.rigging.skeleton import limb_share

@@ -55,12 +55,13 @@ class Patches:
     def apply_rules(self, labels: np.ndarray, confidence: np.ndarray, stages: Stages) -> None:
         """To the whole cloud's labels, in place."""
         cells = self._cells._replace(labels=self._cells.labels % TERRAIN_FIRST)
-        was_roof = cells.labels == asprs.BUILDING
+        before = cells.labels.copy()
+        was_roof = before == asprs.BUILDING
         lower_flush_roofs(cells, stages.flush_roofs)
         remove_mounds(cells, stages.mounds)
         roofs = [(rows[was_roof[own]], own[was_roof[own]]) for rows, own in self._roof_points]
         for rows, own in self._terrain_points + roofs:
-            is_changed = cells.labels[own] != labels[rows]
+            is_changed = cells.labels[own] != before[own]
             labels[rows[is_changed]], confidence[rows[is_changed]] = (
                 cells.labels[own[is_changed]],
                 BY_RULE,

@@ -8,7 +8,7 @@ import numpy as np
 from gauss_jax.io import asprs
 from gauss_jax.segmentation.airborne.coarse import CoarseLabeller, Denoised
 from gauss_jax.segmentation.airborne.model import AirborneNetwork, CoarsePrediction
-from gauss_jax.segmentation.airborne.rules import Patches
+from gauss_jax.segmentation.airborne.rules import BY_RULE, Patches
 from gauss_jax.segmentation.segmenter import Labelling, Segmenter
 from gauss_jax.segmentation.tiling.grid import Grid, shuffle_keys, subsample
 from gauss_jax.segmentation.tiling.pyramid import padded
@@ -60,7 +60,7 @@ class AirborneSegmenter(Segmenter):
             for region in (r for r in regions if r.point_count <= stage.most_points):
                 for chunk in region.chunks():
                     rows = chunk["index"][chunk["is_core"]]
-                    result.labels[rows], result.confidence[rows] = asprs.LOW_NOISE, 0.5
+                    result.labels[rows], result.confidence[rows] = asprs.LOW_NOISE, BY_RULE
         super()._finish(regions, result)
 
     def _shuffled(self, grid: Grid, cells: np.ndarray, vote: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError, choose, reading
 from gauss_jax.io.cloud import Points
-from gauss_jax.io.shapes import files_in
+from gauss_jax.io.listing import files_in
 from gauss_jax.segmentation.data.sources import Cloud, DataSet, hold_out
 
 CLASSES = [

@@ -11,8 +11,8 @@ from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.io.cloud import UNLABELLED, Points
-from gauss_jax.io.points import LAS_SUFFIXES, read_points
-from gauss_jax.io.shapes import files_in
+from gauss_jax.io.listing import files_in
+from gauss_jax.io.points import LABELLED_SUFFIXES, read_points
 from gauss_jax.randomness import random_stream
 from gauss_jax.segmentation.classes import interpreted, rules
 from gauss_jax.segmentation.data.scenes import RECIPE, generate_scene
@@ -116,7 +116,7 @@ def labelled_files(
 
     if not path.exists():
         raise GaussJaxError(f"{path}: no such file or folder")
-    files = files_in(path, (*LAS_SUFFIXES, ".ply")) if path.is_dir() else [path]
+    files = files_in(path, LABELLED_SUFFIXES) if path.is_dir() else [path]
     if not files:
         raise GaussJaxError(f"{path}: holds no LAS, LAZ or PLY files")
     return [Cloud(file.stem, (file,), partial(read, file)) for file in files]

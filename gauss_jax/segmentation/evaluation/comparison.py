@@ -17,7 +17,7 @@ from gauss_jax.io import asprs
 from gauss_jax.io.cloud import CHUNK_ROWS, UNLABELLED
 from gauss_jax.io.labelled import LABEL_SUFFIXES, SIDE_FILES, read_labels
 from gauss_jax.io.output import staged_folder
-from gauss_jax.io.points import LAS_SUFFIXES, file_units, read_points
+from gauss_jax.io.points import LABELLED_SUFFIXES, file_units, read_points
 from gauss_jax.runtime import usable_cores
 from gauss_jax.segmentation.classes import class_numbers, given_names
 from gauss_jax.segmentation.evaluation.checkpoints import is_checkpoint_table, score_checkpoints
@@ -37,7 +37,6 @@ from gauss_jax.viz.report import Report, table
 
 log = logging.getLogger(__name__)
 
-CLOUDS = (*LAS_SUFFIXES, ".ply")
 SAME_PLACE = 0.02  # Metres. Programs round coordinates to their own scales.
 MOST_CLASSES = 256
 MOST_DRAWN = 300_000
@@ -87,9 +86,12 @@ def _by_stem(folder: Path) -> dict[str, list[Path]]:
     for path in sorted(folder.rglob("*", recurse_symlinks=True)):
         stem = path.relative_to(folder).with_suffix("").as_posix().removesuffix(".copc")
         is_aside = "/." in f"/{stem}" or stem.endswith(tuple(SIDE_FILES.values()))
-        if path.suffix.lower() in (*LABEL_SUFFIXES, *CLOUDS) and not is_aside:
+        if path.suffix.lower() in (*LABEL_SUFFIXES, *LABELLED_SUFFIXES) and not is_aside:
             found[stem].append(path)
-    return {k: [p for p in own if p.suffix.lower() in CLOUDS] or own for k, own in found.items()}
+    return {
+        k: [p for p in own if p.suffix.lower() in LABELLED_SUFFIXES] or own
+        for k, own in found.items()
+    }
 
 
 def _aligned(paths: tuple[Path, Path], units: str | None) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -121,7 +123,9 @@ def score_files(args: argparse.Namespace) -> Report:
             if args.result.is_dir()
             else [args.result]
         )
-        return score_checkpoints([path for path in found if path.suffix.lower() in CLOUDS], args)
+        return score_checkpoints(
+            [path for path in found if path.suffix.lower() in LABELLED_SUFFIXES], args
+        )
     pairs, rows, counted = _pairs(args.result, args.reference), [], []
     with staged_folder(args.out, [path for pair in pairs.values() for path in pair]) as scratch:
         for name, paths in pairs.items():
@@ -137,7 +141,12 @@ def score_files(args: argparse.Namespace) -> Report:
             counted.append((codes, confusion))
             if xyz is not None:
                 _draw(name, predicted, true, xyz).savefig(scratch / f"{name}.differences.png")
-        clouds = [path for pair in pairs.values() for path in pair if path.suffix.lower() in CLOUDS]
+        clouds = [
+            path
+            for pair in pairs.values()
+            for path in pair
+            if path.suffix.lower() in LABELLED_SUFFIXES
+        ]
         units = sorted({file_units(path, args.units).origin for path in clouds})
         report = _report(rows, counted, given_names(args.names, "--name"), args.merge, units)
         report.save(scratch / "score")

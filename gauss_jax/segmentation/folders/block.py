@@ -22,9 +22,10 @@ from gauss_jax.io.cloud import Points, Units, chosen_rows
 from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
 from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
 from gauss_jax.io.points import file_crs, file_units, preview_points, read_points
-from gauss_jax.segmentation.api import Keeping, label_points, report_kept
+from gauss_jax.segmentation.classes import vendor_noise
 from gauss_jax.segmentation.folders.plan import Tile
 from gauss_jax.segmentation.folders.terrain import Raster, Terrain
+from gauss_jax.segmentation.keeping import Keeping, label_points, report_kept
 from gauss_jax.segmentation.segmenter import Segmenter, load_model
 from gauss_jax.segmentation.tiling.dtm import CELL, SAME_GROUND, cell_keys
 from gauss_jax.training.runs import ModelSource
@@ -281,10 +282,11 @@ class _Cloud:
         del self.rows[""]
         self.labels, self.confidence = result
         self._flagged = np.concatenate(flagged)
+        self._noise_codes = [*asprs.NOISE, *vendor_noise(block.model.config.data, path)]
 
     @functools.cached_property
     def _is_noise(self) -> np.ndarray:
-        return (self._flagged & self.is_kept) | np.isin(self.labels, asprs.NOISE)
+        return (self._flagged & self.is_kept) | np.isin(self.labels, self._noise_codes)
 
     @functools.cached_property
     def _far_ground(self) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gauss_jax.geometry.points import turn_about_z
 from gauss_jax.io.asprs import BRIDGE, BUILDING, TERRAIN
 
 ROW = np.dtype(
@@ -50,8 +51,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 def heading(rng: np.random.Generator) -> np.ndarray:
     """A random frame: its rows are the unit vectors along and across."""
-    angle = rng.uniform(0, 2 * np.pi)
-    return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]], np.float32)
+    return turn_about_z(rng.uniform(0, 2 * np.pi))[:2, :2]
 
 
 def outside(local: np.ndarray, half_sides: np.ndarray) -> np.ndarray:

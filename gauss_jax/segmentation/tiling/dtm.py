@@ -101,5 +101,5 @@ def points_per_square_metre(chunks: Iterable[np.ndarray]) -> float:
     count, squares = 0, set()
     for xy in chunks:
         count += len(xy)
-        squares |= {*np.unique((xy[:, :2] // 4).astype(np.int64) @ [1 << 31, 1])}
+        squares |= {*np.unique(cell_keys(xy, 4))}
     return count / (16 * len(squares))

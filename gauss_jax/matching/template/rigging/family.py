@@ -16,10 +16,10 @@ lazy from matplotlib.figure import Figure
 
 from gauss_jax.geometry.points import rms_radius, spatial_order
 from gauss_jax.geometry.shape import Shape
+from gauss_jax.geometry.surface import is_mesh
 from gauss_jax.io.shapes import read_finite
 from gauss_jax.matching.data.collection import Supervision
 from gauss_jax.matching.embedding import build_template
-from gauss_jax.matching.pipeline.samples import is_mesh
 from gauss_jax.matching.pipeline.surface_flow import NODES
 from gauss_jax.matching.template.families import Family
 from gauss_jax.matching.template.network import TemplateNetwork

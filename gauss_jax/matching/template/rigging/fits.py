@@ -8,10 +8,10 @@ from gauss_jax.geometry.closest import closest_on_mesh
 from gauss_jax.geometry.coarsening import MeshGraph
 from gauss_jax.geometry.points import nearest, rms_radius
 from gauss_jax.geometry.shape import Shape
-from gauss_jax.geometry.surface import face_areas, vertex_normals
+from gauss_jax.geometry.surface import face_areas, is_mesh, vertex_normals
 from gauss_jax.matching.pipeline.encoding import oriented_points
 from gauss_jax.matching.pipeline.maps import match_encodings
-from gauss_jax.matching.pipeline.samples import RADIUS, Samples, is_mesh
+from gauss_jax.matching.pipeline.samples import RADIUS, Samples
 from gauss_jax.matching.registration.fitting import fit
 from gauss_jax.matching.registration.prior import MatchPrior
 from gauss_jax.matching.registration.registering import register_encodings
