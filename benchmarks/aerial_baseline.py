@@ -22,7 +22,7 @@ from gauss_jax.io.listing import files_in
 from gauss_jax.io.points import LAS_SUFFIXES
 from gauss_jax.viz.report import table
 
-TARGET = "400,000 points/s, twice SMRF, within 2 GB"
+TARGET = "3.5 times as fast as SMRF, within 2 GB"
 POINTS = 10_000_000
 
 

@@ -28,7 +28,7 @@ def write_scans(folder: Path, points: int) -> list[Path]:
 
 def write_creatures(folder: Path, count: int) -> Path:
     """Not in correspondence."""
-    (place := folder / f"creatures_{count}").mkdir()
+    (place := folder / f"creatures_{count}").mkdir(exist_ok=True)
     for number in range(count):
         rng = np.random.default_rng(number)
         write_ply(place / f"{number}.ply", creature(rng).shuffled(rng))

@@ -9,7 +9,7 @@ import time
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
+from benchmarks.timing import in_fresh_process, processor, train_step
 
 MODULE = "benchmarks.loading"
 BATCHES = 150
@@ -27,16 +27,11 @@ def feed(name: str, workers: int) -> list[float]:
     return [times[0] - start, (BATCHES - 11) / (times[-1] - times[10])]
 
 
-def step_seconds(name: str, workers: int) -> float:
-    step, _ = jax_step(name, f"train.workers={workers}", fresh_batches=True)
-    return seconds(lambda: [step() for _ in range(20)], 3) / 20
-
-
 def main() -> None:
     rows, run = [], functools.partial(in_fresh_process, MODULE)
     for name in ("demo", "stpc_demo"):
         for loader, workers in (("a thread", 0), ("processes", 2)):
-            step = run("step_seconds", name, workers)[0]
+            step = train_step(name, 60, f"train.workers={workers}")[0]
             rows.append([name, loader, *run("feed", name, workers)[0], step])
     print(processor())
     print(

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
+from benchmarks.timing import in_fresh_process, jax_step, processor, seconds, train_step
 
 MODULE = "benchmarks.paper_network"
 FORWARD_GFLOP, STEP_GFLOP = 100, 300  # Of 4gh600, for one pair.
 # Shares of the float32 matmul rate, at the best precision.
 FORWARD_TARGET, STEP_TARGET = 0.95, 0.80
+TARGETS = "2× in float32; 1.4× in bfloat16, on a processor with such instructions"
 CASES = (
     ("4gh600", "float32"),
     ("4gh600", "bfloat16"),
@@ -36,19 +37,17 @@ def matmul_rate() -> float:
     return max(rates)
 
 
-def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> list[float]:
-    """Forward and step seconds, and the matmul rate: in turns, since a machine's speed drifts."""
+def time_forward(name: str, precision: str, pairs: int) -> list[float]:
+    """Seconds, and the matmul rate: in turns, since a machine's speed drifts."""
     import jax
 
-    from gauss_jax import load_config
+    from gauss_jax import load_config, runtime
     from gauss_jax.matching.paper.model import build_model
 
-    settings = [f"train.batch_size={2 * pairs}"]  # With the trainer's own micro-batching.
-    step, batch = jax_step(name, f"train.precision={precision}", *settings)
-    if step_only:
-        return [seconds(step, 1)]
+    runtime.keep_freed_memory()
+    runtime.compile_quickly_on_gpus()
     model = build_model(load_config(name), dtype=precision)
-    x, y = jax.device_put((batch(0)["x"], batch(0)["y"]))
+    x, y = jax.device_put(tuple(random_pairs(pairs)))
     variables = jax.jit(model.init)(jax.random.key(0, impl="rbg"), x[0, :2], y[0, :2])
     network = jax.jit(jax.vmap(model.apply, (None, 0, 0)) if pairs > 1 else model.apply)
     x, y = (x, y) if pairs > 1 else (x[0], y[0])  # As `remap` runs one pair.
@@ -57,8 +56,17 @@ def time_jax(name: str, precision: str, pairs: int, step_only: bool = False) -> 
         with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
             network(variables, x, y).block_until_ready()
 
-    rounds = [[seconds(forward, 1, 0), seconds(step, 1, 0), matmul_rate()] for _ in range(8)]
+    rounds = [[seconds(forward, 1, 0), matmul_rate()] for _ in range(4)]
     return np.median(rounds[1:], axis=0).tolist()
+
+
+def random_pairs(pairs: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(0, 0.25, (2, pairs, 1000, 3)).astype(np.float32)
+
+
+def time_step(name: str, precision: str, pairs: int) -> tuple[float, float]:
+    settings = f"train.precision={precision}", f"train.batch_size={2 * pairs}"
+    return train_step(name, 5, *settings, "data.validation_pairs=1")
 
 
 def step_ratios(pairs: int) -> list[float]:
@@ -81,11 +89,7 @@ def time_torch(name: str, precision: str, pairs: int, compiled: bool = False) ->
     state = torch_matcher.full_size_state(int(name[0]), device)
     state["gauss_attn.sigmas"].requires_grad_(name.endswith("lis"))
     optimizer = torch.optim.Adam([p for p in state.values() if p.requires_grad], 1e-4)
-    x, y = (
-        torch.tensor(np.random.default_rng(0).normal(0, 0.25, (2, pairs, 1000, 3)))
-        .float()
-        .to(device)
-    )
+    x, y = torch.tensor(random_pairs(pairs), device=device)
     network = torch.compile(torch_matcher.forward) if compiled else torch_matcher.forward
 
     def loss() -> Any:
@@ -115,7 +119,8 @@ def main() -> None:
     print(f"{processor()}; {args.pairs} pair(s), on a GPU if there is one")
     rows = []
     for name, precision in (case for case in CASES if args.only in (None, case[0])):
-        (*ours, rate), _ = in_fresh_process(MODULE, "time_jax", name, precision, args.pairs)
+        (forward, rate), _ = in_fresh_process(MODULE, "time_forward", name, precision, args.pairs)
+        ours = forward, time_step(name, precision, args.pairs)[0]
         for compiled in (False, True) if args.compile and name == "4gh600" else (False,):
             theirs, _ = in_fresh_process(
                 MODULE, "time_torch", name, precision, args.pairs, compiled
@@ -128,19 +133,19 @@ def main() -> None:
                 f"{precision}, of {rate:.0f} GFLOP/s: forward {shares[0]:.0%} "
                 f"(target {FORWARD_TARGET:.0%}), step {shares[1]:.0%} (target {STEP_TARGET:.0%})"
             )
+    print(f"The targets for the step of 4gh600, against torch.compile: {TARGETS}")
     headers = ["config", "precision", "forward s", "step s", "PyTorch", "forward s", "step s"]
     print(tabulate(rows, [*headers, "forward ×", "step ×"], "github", floatfmt=".3g"))
     if not args.only:
         (plain, learnt), _ = in_fresh_process(MODULE, "step_ratios", args.pairs)
         print(f"Steps beside 4gh600's: 0gh600 {plain:.2f}×, learnt σ {learnt:.2f}× (target 1.4×)")
     if args.memory:
-        for function, *extra in (("time_jax", True), ("time_torch",)):
-            one, three = (
-                in_fresh_process(MODULE, function, *CASES[0], n, *extra)[1] for n in (1, 3)
-            )
-            print(
-                f"{function[5:]}: {one:.2f} GB for a pair, {(three - one) / 2:.2f} GB per added one"
-            )
+        peaks = {
+            "jax": [time_step(*CASES[0], n)[1] for n in (1, 3)],
+            "torch": [in_fresh_process(MODULE, "time_torch", *CASES[0], n)[1] for n in (1, 3)],
+        }
+        for side, (one, three) in peaks.items():
+            print(f"{side}: {one:.2f} GB for a pair, {(three - one) / 2:.2f} GB per added one")
 
 
 if __name__ == "__main__":

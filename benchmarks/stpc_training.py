@@ -1,6 +1,6 @@
-"""A segmentation training step, neighbour search included, beside eager PyTorch on the CPU.
+"""A segmentation training step, neighbour search included, beside PyTorch on the CPU.
 
-    python -m benchmarks.stpc_training [--paper]
+    python -m benchmarks.stpc_training [CONFIG ...] [--compile]
 
 Both sides prepare the next batch on a thread while they compute. The tile is generated.
 """
@@ -8,26 +8,23 @@ Both sides prepare the next batch on a thread while they compute. The tile is ge
 import argparse
 import itertools
 import tempfile
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks.timing import in_fresh_process, jax_step, processor, seconds
+from benchmarks.timing import in_fresh_process, processor, seconds, train_step
 
 MODULE = "benchmarks.stpc_training"
-AERIAL_TARGET = 0.5  # Seconds a step, and twice the baseline's speed.
+TARGET = 2  # Times the speed of the faster baseline.
+CONFIGS = "aerial", "s3dis", "semantic3d", "semantickitti"
 # One generated tile serves every config, on a grid that fills its crops.
 ON_A_TILE = ("data.source=folder", "data.grid=0.4", "data.attributes=returns", "data.remixes=0")
 ON_A_TILE += ("data.steps_per_epoch=100", "data.centring=xyz", "data.thinning=()", "data.focus=0")
 
 
-def time_jax(name: str, overrides: list[str], repeats: int) -> list[float]:
-    step, batch = jax_step(name, *overrides, fresh_batches=True)
-    return [seconds(step, repeats, 3), seconds(lambda: batch(1), 3)]
-
-
-def time_torch(name: str, overrides: list[str], repeats: int) -> float:
+def time_torch(name: str, overrides: list[str], repeats: int, compiled: bool) -> float:
     import jax
     import torch
 
@@ -65,8 +62,12 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
         kinds = np.minimum(pillars["classes"].ravel(), len(Kind) - 1)  # Any will do for timing.
         return (features, levels, details, *coarse, *links), [classes, kinds]
 
+    # The compiler cannot trace a ConfigDict.
+    plain = SimpleNamespace(**{k: SimpleNamespace(**config[k]) for k in ("model", "data")})
+    forward = torch.compile(torch_stpc.forward, dynamic=False) if compiled else torch_stpc.forward
+
     def run(arrays: Any) -> list[Any]:
-        return torch_stpc.forward(params, config, *jax.tree.map(torch.as_tensor, arrays))
+        return forward(params, plain, *jax.tree.map(torch.as_tensor, arrays))
 
     model = build_network(
         config, architecture(config).segmenter.network_type, len(variables["constants"]["codes"])
@@ -81,7 +82,9 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
         embedding = training("embed", features, levels, True, context)
         return model.apply(variables, embedding, details, method="classify")
 
-    if name == "aerial":  # A coefficient at the threshold may round to either side of it.
+    if (
+        name == "aerial" and not compiled
+    ):  # A coefficient at the threshold may round to either side of it.
         first, _ = inputs(0, 1)
         np.testing.assert_allclose(run(first)[0].detach(), ours(*first), atol=0.05)
     batches = prefetched(inputs, itertools.count())
@@ -101,21 +104,25 @@ def time_torch(name: str, overrides: list[str], repeats: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--paper", action="store_true", help="add the paper-size configs")
-    names = ("aerial", "s3dis", "semantic3d", "semantickitti")[
-        : 4 if parser.parse_args().paper else 1
-    ]
-    rows = []
+    parser.add_argument("configs", nargs="*", default=CONFIGS)
+    parser.add_argument(
+        "--compile", action="store_true", help="add torch.compile, which is slow to start"
+    )
+    args, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as cache:
         (tile,), _ = in_fresh_process("benchmarks.user_paths", "made", "write_tile", cache, 400_000)
         settings = [*ON_A_TILE, f"data.path={tile}", f"data.cache={cache}"]
-        for name in names:
-            arguments = name, settings, 12 if name == "aerial" else 2
-            (step, batch), peak = in_fresh_process(MODULE, "time_jax", *arguments)
-            theirs, their_peak = in_fresh_process(MODULE, "time_torch", *arguments)
-            rows.append([name, step, batch, peak, theirs, their_peak, theirs / step])
-    print(f"{processor()}; the target for aerial is {AERIAL_TARGET} s")
-    headers = ["config", "step s", "batch alone s", "GB", "PyTorch s", "GB", "×"]
+        for name in args.configs:
+            repeats = 20 if name == "aerial" else 3
+            step, peak = train_step(name, repeats, *settings)
+            for compiled in sorted({False, args.compile}):
+                theirs, their_peak = in_fresh_process(
+                    MODULE, "time_torch", name, settings, repeats, compiled
+                )
+                baseline = "compiled" if compiled else "eager"
+                rows.append([name, step, peak, baseline, theirs, their_peak, theirs / step])
+    print(f"{processor()}; the target is {TARGET}×")
+    headers = ["config", "step s", "GB", "PyTorch", "step s", "GB", "×"]
     print(tabulate(rows, headers, "github", floatfmt=".2f"))
 
 

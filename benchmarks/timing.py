@@ -1,6 +1,5 @@
 """What the benchmarks share."""
 
-import itertools
 import json
 import os
 import platform
@@ -13,7 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gauss_jax.runtime import usable_cores
+from gauss_jax.runtime import NO_SPINNING, usable_cores
+
+BLAS_TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"
 
 
 def seconds(call: Callable[[], Any], repeats: int = 5, warm_ups: int = 1) -> float:
@@ -49,18 +50,35 @@ def command(*arguments: object) -> tuple[float, float]:
 def in_fresh_process(module: str, function: str, *arguments: object) -> tuple[Any, float]:
     """A function's result and its peak GB, free of other libraries' threads and memory."""
     code = f"import json, {module} as m; print(json.dumps(m.{function}(*{arguments!r})))"
-    _, peak, output = measure_process("-c", code)
+    # Like the command's. PyTorch's own OpenMP threads are left to spin, which suits them.
+    _, peak, output = measure_process("-c", code, **{BLAS_TIMEOUT: NO_SPINNING[BLAS_TIMEOUT]})
     return json.loads(output.splitlines()[-1]), peak
 
 
-def jax_step(
-    config_name: str, *overrides: str, fresh_batches: bool = False
-) -> tuple[Callable[[], None], Callable[[int], Any]]:
-    """The trainer's own step, on one batch or on fresh ones, and the function that makes them."""
+def logged_steps(
+    run: Path, config_name: str, count: int, *overrides: str
+) -> tuple[list[float], float, float]:
+    """The seconds that `train.py` logs for each step, and its whole seconds and peak GB."""
+    settings = (*overrides, f"train.steps={count}", "train.log_every=1")
+    arguments = "--config", config_name, "--workdir", run, *(f"--config.{s}" for s in settings)
+    elapsed, peak, _ = measure_process("train.py", *arguments)
+    lines = (run / "metrics.jsonl").read_text().splitlines()
+    return [json.loads(line)["seconds_per_step"] for line in lines], elapsed, peak
+
+
+def train_step(config_name: str, repeats: int, *overrides: str) -> tuple[float, float]:
+    """The median step of `train.py`, and its peak GB. The first two steps warm up, and during the
+    last two no batch is being made."""
+    with tempfile.TemporaryDirectory() as scratch:
+        steps, _, peak = logged_steps(Path(scratch) / "run", config_name, repeats + 4, *overrides)
+    return statistics.median(steps[2:-2]), peak
+
+
+def jax_step(config_name: str, *overrides: str) -> tuple[Callable[[], None], Callable[[int], Any]]:
+    """The trainer's own step, on one batch, and the function that makes batches."""
     import jax
 
     from gauss_jax import runtime, tasks
-    from gauss_jax.training.loading import load_batches
     from gauss_jax.training.optimizer import build_optimizer
     from gauss_jax.training.step import Launcher, fresh_state, to_host
 
@@ -72,16 +90,11 @@ def jax_step(
     optimizer = build_optimizer(config, task)
     launcher = Launcher(config, task, optimizer)
     state = launcher.place_state(to_host(jax.jit(lambda: fresh_state(task, optimizer, 0))()))
-    batches: Any = map(
-        launcher.place_batch,
-        load_batches(task.batch, itertools.count(), launcher.own_examples, config.train.workers),
-    )
-    if not fresh_batches:
-        batches = itertools.repeat(launcher.place_batch(task.batch(0)))
+    batch = launcher.place_batch(task.batch(0))
 
     def step() -> None:
         nonlocal state
-        state, _ = jax.block_until_ready(launcher.run(state, *next(batches)))
+        state, _ = jax.block_until_ready(launcher.run(state, *batch))
 
     return step, task.batch
 

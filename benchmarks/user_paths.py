@@ -2,13 +2,13 @@
 
     python -m benchmarks.user_paths [GROUP ...]
 
-The groups are start, match, register, segment, survey, data, train, kinds, steps, large and huge.
+The groups are start, match, register, segment, survey, data, train, kinds, cold, specimens,
+finetune, study, steps, large and huge.
 
 It runs on whichever device JAX finds. The compilation cache starts empty. `huge` needs 6 GB of
 temporary space, and runs only when it is named.
 """
 
-import json
 import os
 import shutil
 import statistics
@@ -16,7 +16,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from time import perf_counter
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -24,10 +26,12 @@ from benchmarks.timing import (
     command,
     in_fresh_process,
     jax_step,
+    logged_steps,
     measure_process,
     processor,
     seconds,
 )
+from gauss_jax import cli
 
 MODULE = "benchmarks.user_paths"
 Row = tuple[str, float, float, str]  # What, seconds, GB, and a remark or target.
@@ -75,9 +79,62 @@ def kinds(folder: Path) -> Iterator[Row]:
         (data,), _ = in_fresh_process(MODULE, "made", "write_creatures", str(folder), count)
         run, settings = f"{data}_run", (f"--config.data.path={data}", "--config.train.steps=1")
         measured = command("train", "--config=custom", "--workdir", run, *settings)
-        yield f"train custom, {count} meshes, one step", *measured, "with one of the five revisions"
+        yield f"train custom, {count} meshes, one step", *measured, "with a self-training round"
         if count > 1:
             yield f"evaluate, {count} meshes", *command("evaluate", "--workdir", run), ""
+
+
+def first_step_seconds(data: str) -> None:
+    """Prints them, and ends the process there."""
+    start = perf_counter()
+
+    def stop(keeper: Any, step: int, state: Any, *_: Any) -> None:
+        int(state.step)
+        print(perf_counter() - start, flush=True)
+        os._exit(0)
+
+    with mock.patch("gauss_jax.training.loop._Bookkeeper.after_step", stop):
+        cli.main(
+            ["train", "--config=custom", f"--workdir={data}_cold", f"--config.data.path={data}"]
+        )
+
+
+def cold(folder: Path) -> Iterator[Row]:
+    for count in (1, 4, 40):
+        (data,), _ = in_fresh_process(MODULE, "made", "write_creatures", str(folder), count)
+        with mock.patch.dict(os.environ, GAUSS_JAX_CACHE=f"{data}_cache"):
+            measured = in_fresh_process(MODULE, "first_step_seconds", data)
+        yield f"train custom, {count} meshes, cold, to its first step", *measured, "25 s"
+
+
+def specimens(folder: Path) -> Iterator[Row]:
+    """Untrained, so that this times the alignment before training, and the commands."""
+    measure_process("-m", "benchmarks.skulls", skulls := folder / "skulls")
+    meshes, run = skulls / "meshes", folder / "skulls_run"
+    measured = logged_steps(run, "custom", 1, f"data.path={meshes}")[1:]
+    yield "train custom, 11 skulls, one step", *measured, ""
+    for count in (1, 3):
+        (marks := folder / f"marks_{count}").mkdir()
+        for path in sorted((skulls / "landmarks").iterdir())[:count]:
+            shutil.copy(path, marks)
+        options = "--landmarks", marks, "--model", run, "--out", folder / f"placed_{count}"
+        measured = command("register", meshes, meshes, *options)
+        yield f"register {11 - count} skulls from {count} templates", *measured, ""
+
+
+def finetune(folder: Path) -> Iterator[Row]:
+    for points in (10**5, 10**6, 10**7):
+        (tile,), _ = in_fresh_process(MODULE, "made", "write_tile", str(folder), points)
+        run = folder / f"tuned_{points}"
+        steps, *measured = logged_steps(run, "aerial.finetune", 5, f"data.path={tile}")
+        yield f"aerial.finetune, {points:,} points, 5 steps", *measured, f"a step {steps[2]:.2f} s"
+    yield "export", *command("export", "--workdir", run, "--out", folder / "tuned.npz"), ""
+
+
+def study(folder: Path) -> Iterator[Row]:
+    for name in ("heads", "attention", "errors"):
+        measured = command("study", name, "paper", "--out", folder / name, "--limit=5")
+        yield f"study {name} paper, 5 pairs", *measured, ""
 
 
 def survey(folder: Path) -> Iterator[Row]:
@@ -166,10 +223,7 @@ def checkpoint_seconds(run: str, copy: str) -> list[float]:
 
 
 def _train(name: str, run: Path, count: int, state: str) -> Row:
-    settings = f"--config.train.steps={count}", "--config.train.log_every=1"
-    time, peak = command("train", "--config", name, "--workdir", run, *settings)
-    lines = (run / "metrics.jsonl").read_text().splitlines()
-    first, *rest = (json.loads(line)["seconds_per_step"] for line in lines)
+    (first, *rest), time, peak = logged_steps(run, name, count)
     remark = f"first step {first:.1f} s, then {statistics.median(rest):.2f} s"
     return f"train {name}, {count} steps, {state}", time, peak, remark
 
@@ -224,6 +278,10 @@ def main() -> None:
             data,
             train,
             kinds,
+            cold,
+            specimens,
+            finetune,
+            study,
             steps,
             large,
             huge,
