@@ -347,14 +347,14 @@ def test_real_obj_files_have_one_row_per_v_line(name, real_data):
     np.testing.assert_array_equal(read_shape(path).vertices, np.array(lines, float))
 
 
-@pytest.mark.parametrize("encoding", ["ascii", "binary"])
-def test_an_organised_pcd_keeps_its_pixels_and_colours(encoding, tmp_path):
+@pytest.mark.parametrize(("encoding", "end"), [("ascii", "\n"), ("ascii", " \r\n"), ("binary", "")])
+def test_an_organised_pcd_keeps_its_pixels_and_colours(encoding, end, tmp_path):
     header = (
         "# .PCD v0.7\nVERSION 0.7\nFIELDS x y z rgba\nSIZE 4 4 4 4\nTYPE F F F U\nCOUNT 1 1 1 1\n"
         f"WIDTH 2\nHEIGHT 2\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS 4\nDATA {encoding}\n"
     )
     rows = [(1, 2, 3, 0xFF102030), (np.nan, np.nan, np.nan, 0), (0, 0, 0, 0), (4, 5, 6, 0xFFFF0001)]
-    text = "".join(" ".join(map(str, row)) + "\n" for row in rows).encode()
+    text = "".join(" ".join(map(str, row)) + end for row in rows).encode()
     body = text if encoding == "ascii" else np.array(rows, "<f4,<f4,<f4,<u4").tobytes()
     (path := tmp_path / "a.pcd").write_bytes(header.encode() + body)
     file = ShapeFile(path, allow_missing=True)

@@ -1,6 +1,7 @@
 """Read a shape from any supported file, with its vertices in the file's own order."""
 
 import importlib.util
+import io
 import logging
 import os
 from collections.abc import Callable
@@ -51,7 +52,10 @@ def _read_stl(path: Path) -> MeshFile:
 def _read_pcd(path: Path) -> MeshFile:
     if not importlib.util.find_spec("pypcd4"):
         raise GaussJaxError(f'{path}: PCD needs another library: pip install ".[pcd]"')
-    cloud = PointCloud.from_path(path)
+    *start, text = path.read_bytes().partition(b"DATA ascii")
+    # PCL takes any white space between numbers, and the library only single spaces.
+    lines = (b" ".join(line.split()) for line in text.splitlines())
+    cloud = PointCloud.from_fileobj(io.BytesIO(b"".join(start) + b"\n".join(lines)))
     rows, header = np.atleast_1d(cloud.pc_data), cloud.metadata
     if len(rows) != header.points:
         raise GaussJaxError(f"{path}: announces {header.points} points but holds {len(rows)}")
