@@ -73,38 +73,37 @@ def directions(mlp: Any, offsets: Float[Array, "3 pairs"]) -> Float[Array, "c pa
 
 def coefficients(
     directions: Float[Array, "c pairs"], atoms: Float[Array, "c M"], threshold: float
-) -> Float[Array, "M pairs"]:
+) -> Float[Array, "pairs M"]:
     """Eq. 8: αₖₘ = softmaxₘ S(dₖ, aₘ), and 0 under τ. The atoms are as long as the sharpness."""
     # Summed row by row: a reduction would keep XLA from fusing what surrounds it.
     units = directions * jax.lax.rsqrt(functools.reduce(jnp.add, jnp.square(directions)) + 1e-12)
     weights = jnp.exp(inner(atoms, units))  # At most exp(sharpness), so it needs no maximum.
     shares = weights * (1 / weights.sum(0))
-    return jnp.where(shares < threshold, 0, shares)
+    return jnp.where(shares < threshold, 0, shares).T
 
 
 def features_by_atom(
-    alphas: Float[Array, "M pairs"], around: Float[Array, "n K channels"], atoms_last: bool
-) -> Float[Array, "n M*channels"]:
-    """Eq. 9: x̃ₘ = Σₖ αₖₘ F_f(pₖ, xₖ). With `atoms_last`, it is laid out channel by channel."""
-    n, K, _ = around.shape
-    if atoms_last:
-        return inner(around, transposed(alphas).reshape(n, K, -1)).reshape(n, -1)
-    return inner(alphas.reshape(-1, n, K).transpose(1, 2, 0), around).reshape(n, -1)
+    alphas: Float[Array, "n K M"], around: Float[Array, "n K channels"], atoms_last: bool = True
+) -> Float[Array, "n channels M"]:
+    """Eq. 9: x̃ₘ = Σₖ αₖₘ F_f(pₖ, xₖ). Without `atoms_last`, the last two axes change places."""
+    if atoms_last:  # The barrier makes a real copy, as `transposed` does.
+        return inner(around, jax.lax.optimization_barrier(alphas))
+    return inner(alphas, around)
 
 
 def filtered(
-    by_atom: Float[Array, "n M*channels"], filters: Float[Array, "M*channels width"]
+    by_atom: Float[Array, "n channels M"], filters: Float[Array, "channels*M width"]
 ) -> Float[Array, "n width"]:
     """Eq. 10: Σₘ wₘ ∗ x̃ₘ."""
-    return times(by_atom, filters).astype(filters.dtype)
+    return times(by_atom.reshape(len(by_atom), -1), filters).astype(filters.dtype)
 
 
 def _alphas(
     encoder: Any, offsets: Float[Array, "n K 3"], threshold: float
-) -> Float[Array, "M pairs"]:
+) -> Float[Array, "n K M"]:
     *mlp, atoms = encoder
     found = directions(mlp, transposed(offsets.reshape(-1, 3)))
-    return coefficients(found, atoms.T, threshold)
+    return coefficients(found, atoms.T, threshold).reshape(*offsets.shape[:2], -1)
 
 
 def _convolution(
@@ -171,7 +170,6 @@ class STPC(nn.Module):
         offsets = points[:, None] - gather(points, jnp.minimum(neighbours, len(points) - 1))
         offsets = jnp.where(present[..., None], offsets, 0)
         if self.is_mutable_collection("intermediates") and not self.is_initializing():
-            alphas = _alphas(encoder, offsets, self.threshold).T
-            self.sow("intermediates", "coefficients", alphas.reshape(*neighbours.shape, count))
+            self.sow("intermediates", "coefficients", _alphas(encoder, offsets, self.threshold))
         function = functools.partial(_convolution, threshold=self.threshold, atoms_last=atoms_last)
         return convolve(function, (encoder, kernel), offsets, features, neighbours)
