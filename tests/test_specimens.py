@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -136,6 +137,12 @@ def test_templates_outvote_a_wrong_one_and_their_spread_is_the_uncertainty():
     assert not found.warnings
     assert place([anchors] * 2, fits[2:]).warnings == ("odd",)
     assert "disagree" in place([anchors] * 2, [fits[0], fit_of((6, 5, 0))]).warnings[0]
+
+
+def test_the_template_that_is_stretched_least_has_the_most_say():
+    anchors = Anchors.on(SQUARE, np.array([[2.0, 3, 0]]))
+    fits = [replace(fit_of((x, 0, 0)), stretch=s) for x, s in ((0, 0.1), (1, 0.2), (2, 0.2))]
+    np.testing.assert_allclose(place([anchors] * 3, fits).positions, [[2, 3, 0]], atol=0.02)
 
 
 @pytest.mark.parametrize("space", ["LPS", "RAS"])

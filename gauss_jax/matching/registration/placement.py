@@ -15,6 +15,8 @@ from gauss_jax.matching.result import LOW_CONFIDENCE
 
 MOST_TEMPLATES = 32
 MEDIAN_ROUNDS = 30
+# A template that needs less stretching is more like the scan, so its answer has more weight.
+STRETCH_POWER, LEAST_STRETCH = 4, 0.01
 DISAGREEMENT = 0.3  # In RMS radii of the scan. Such an uncertainty halves the confidence.
 
 
@@ -45,18 +47,21 @@ class Placement(NamedTuple):
 
 
 def place(anchors: Sequence[Anchors], fits: Sequence[Fit]) -> Placement:
-    """The geometric median of the templates' answers. Doubted fits count only if all are."""
+    """A weighted geometric median of the answers. Doubted fits count only if all are."""
     trusted = [k for k, fit in enumerate(fits) if not fit.low_confidence]
-    answers = [_carried(anchors[k], fits[k]) for k in trusted or range(len(fits))]
+    voters = trusted or range(len(fits))
+    answers = [_carried(anchors[k], fits[k]) for k in voters]
     positions, confidence = map(np.array, zip(*answers, strict=True))
     is_found, positions = np.isfinite(positions[..., 0]), np.nan_to_num(positions)
-    scan, shares, votes = finite_part(fits[0].scan)[0], 1.0 * is_found, is_found.sum(0)
+    stretches = np.array([[max(fits[k].stretch, LEAST_STRETCH)] for k in voters])
+    likeness = is_found * stretches**-STRETCH_POWER
+    scan, shares, votes = finite_part(fits[0].scan)[0], likeness.copy(), is_found.sum(0)
     size = rms_radius(scan.vertices)
     for _ in range(MEDIAN_ROUNDS):  # Weiszfeld's algorithm.
         shares /= shares.sum(0).clip(1e-300)
         median = np.einsum("tn,tnc->nc", shares, positions)
         gaps = np.linalg.norm(positions - median, axis=-1)
-        shares = is_found / (gaps + 1e-3 * size)
+        shares = likeness / (gaps + 1e-3 * size)
     if len(answers) > 1 and scan.faces is not None and is_mesh(scan):
         faces, weights, _ = closest_on_mesh(median, scan)
         median = blended(weights, scan.vertices[scan.faces[faces]])
