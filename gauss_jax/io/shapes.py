@@ -55,7 +55,9 @@ def _read_pcd(path: Path) -> MeshFile:
     *start, text = path.read_bytes().partition(b"DATA ascii")
     # PCL takes any white space between numbers, and the library only single spaces.
     lines = (b" ".join(line.split()) for line in text.splitlines())
-    cloud = PointCloud.from_fileobj(io.BytesIO(b"".join(start) + b"\n".join(lines)))
+    cloud = PointCloud.from_fileobj(
+        io.BufferedReader(io.BytesIO(b"".join(start) + b"\n".join(lines)))
+    )
     rows, header = np.atleast_1d(cloud.pc_data), cloud.metadata
     if len(rows) != header.points:
         raise GaussJaxError(f"{path}: announces {header.points} points but holds {len(rows)}")

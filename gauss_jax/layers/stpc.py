@@ -165,7 +165,7 @@ class STPC(nn.Module):
             self.sharpness * _unit(atoms),
         )
         kernel = filters.weights(count * channels)[0].astype(self.dtype)
-        if atoms_last := count % LANES == 0:
+        if atoms_last := count % LANES == 0:  # It is stored atom by atom.
             kernel = kernel.reshape(count, channels, -1).swapaxes(0, 1).reshape(kernel.shape)
         offsets = points[:, None] - gather(points, jnp.minimum(neighbours, len(points) - 1))
         offsets = jnp.where(present[..., None], offsets, 0)

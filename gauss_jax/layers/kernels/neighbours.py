@@ -31,9 +31,13 @@ def maximum_of(rows: Array, members: Array) -> Array:
 def _maximum_tangent(inputs: tuple[Array, Array], tangents: Any) -> tuple[Array, Array]:
     """From one row for each maximum, where JAX would go through every member."""
     rows, members = inputs
-    largest = maximum_of(rows, members)
-    sources = [jnp.where(gather(rows, own) == largest, own[:, None], 0) for own in members.T]
-    source = functools.reduce(jnp.maximum, sources)
+    first, *others = members.T
+    largest = gather(rows, first)
+    source = jnp.broadcast_to(first[:, None], largest.shape)
+    for column in others:
+        own = gather(rows, column)
+        source = jnp.where(own > largest, column[:, None], source)
+        largest = jnp.maximum(largest, own)
     return largest, jnp.take_along_axis(tangents[0], source, 0, mode="promise_in_bounds")
 
 
