@@ -92,8 +92,9 @@ def test_the_paper_size_stpc_network_steps_as_its_paper_says(tmp_path):
     room = tmp_path / "Area_1/office_1/Annotations"
     room.mkdir(parents=True)
     for name in ("floor", "wall", "chair"):
-        np.savetxt(room / f"{name}_1.txt", rng.uniform(0, (2, 2, 2, 255, 255, 255), (900, 6)))
-    settings = f"data.path={tmp_path}", "data.crop_points=2048", "data.steps_per_epoch=2"
+        np.savetxt(room / f"{name}_1.txt", rng.uniform(0, (2, 2, 2, 255, 255, 255), (4500, 6)))
+    # With fewer points, the last pooling gives equal rows, whose gradients are only rounding noise.
+    settings = f"data.path={tmp_path}", "data.crop_points=12288", "data.steps_per_epoch=2"
     config = gauss_jax.load_config(
         "s3dis", *(f"--config.{s}" for s in (*settings, "train.batch_size=1"))
     )

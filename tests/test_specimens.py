@@ -142,7 +142,11 @@ def test_templates_outvote_a_wrong_one_and_their_spread_is_the_uncertainty():
 def test_the_template_that_is_stretched_least_has_the_most_say():
     anchors = Anchors.on(SQUARE, np.array([[2.0, 3, 0]]))
     fits = [replace(fit_of((x, 0, 0)), stretch=s) for x, s in ((0, 0.1), (1, 0.2), (2, 0.2))]
-    np.testing.assert_allclose(place([anchors] * 3, fits).positions, [[2, 3, 0]], atol=0.02)
+    # Weights of 16 and 1. The third pulls only as hard as if it were 1 away.
+    np.testing.assert_allclose(place([anchors] * 2, fits[:2]).positions, [[2 + 1 / 17, 3, 0]])
+    np.testing.assert_allclose(
+        place([anchors] * 3, fits).positions, [[2 + 2 / 17, 3, 0]], atol=0.002
+    )
 
 
 @pytest.mark.parametrize("space", ["LPS", "RAS"])

@@ -47,21 +47,17 @@ class Placement(NamedTuple):
 
 
 def place(anchors: Sequence[Anchors], fits: Sequence[Fit]) -> Placement:
-    """A weighted geometric median of the answers. Doubted fits count only if all are."""
+    """A robust mean of the templates' answers. Doubted fits count only if all are."""
     trusted = [k for k, fit in enumerate(fits) if not fit.low_confidence]
     voters = trusted or range(len(fits))
     answers = [_carried(anchors[k], fits[k]) for k in voters]
     positions, confidence = map(np.array, zip(*answers, strict=True))
     is_found, positions = np.isfinite(positions[..., 0]), np.nan_to_num(positions)
     stretches = np.array([[max(fits[k].stretch, LEAST_STRETCH)] for k in voters])
-    likeness = is_found * stretches**-STRETCH_POWER
-    scan, shares, votes = finite_part(fits[0].scan)[0], likeness.copy(), is_found.sum(0)
+    scan, votes = finite_part(fits[0].scan)[0], is_found.sum(0)
     size = rms_radius(scan.vertices)
-    for _ in range(MEDIAN_ROUNDS):  # Weiszfeld's algorithm.
-        shares /= shares.sum(0).clip(1e-300)
-        median = np.einsum("tn,tnc->nc", shares, positions)
-        gaps = np.linalg.norm(positions - median, axis=-1)
-        shares = likeness / (gaps + 1e-3 * size)
+    median = _robust_mean(positions, is_found * stretches**-STRETCH_POWER, 1e-3 * size)
+    gaps = np.linalg.norm(positions - median, axis=-1)
     if len(answers) > 1 and scan.faces is not None and is_mesh(scan):
         faces, weights, _ = closest_on_mesh(median, scan)
         median = blended(weights, scan.vertices[scan.faces[faces]])
@@ -80,6 +76,18 @@ def place(anchors: Sequence[Anchors], fits: Sequence[Fit]) -> Placement:
         warnings,
         tuple(fits),
     )
+
+
+def _robust_mean(positions: np.ndarray, weights: np.ndarray, least_gap: float) -> np.ndarray:
+    """Huber's estimate, over the first axis. It is a mean within the distance of the two nearest
+    answers, and a geometric median beyond it. A plain median of two would ignore one of them."""
+    apart = np.linalg.norm(positions[:, None] - positions, axis=-1)
+    is_pair = (weights[:, None] * weights > 0) & ~np.eye(len(weights), dtype=bool)[..., None]
+    reach, shares = apart.min((0, 1), where=is_pair, initial=apart.max()), weights
+    for _ in range(MEDIAN_ROUNDS):  # Weiszfeld's algorithm.
+        mean = np.einsum("tn,tnc->nc", shares / shares.sum(0).clip(1e-300), positions)
+        shares = weights / np.linalg.norm(positions - mean, axis=-1).clip(reach + least_gap)
+    return mean
 
 
 def _carried(anchors: Anchors, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
