@@ -77,8 +77,8 @@ def kinds(folder: Path) -> Iterator[Row]:
     """All that `custom` does beside its steps, and `evaluate` without ground truth."""
     for count in (1, 4, 40):
         (data,), _ = in_fresh_process(MODULE, "made", "write_creatures", str(folder), count)
-        run, settings = f"{data}_run", (f"--config.data.path={data}", "--config.train.steps=1")
-        measured = command("train", "--config=custom", "--workdir", run, *settings)
+        run = Path(f"{data}_run")
+        measured = logged_steps(run, "custom", 1, f"data.path={data}")[1:]
         yield f"train custom, {count} meshes, one step", *measured, "with a self-training round"
         if count > 1:
             yield f"evaluate, {count} meshes", *command("evaluate", "--workdir", run), ""

@@ -1,7 +1,7 @@
 """Prepare inputs on threads while the device works."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
@@ -37,6 +37,6 @@ def prefetched(
         pool.shutdown(cancel_futures=True)
 
 
-def side_by_side[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def side_by_side[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """On a thread for each core, for work that is mostly inside NumPy or SciPy."""
-    return [*prefetched(work, items, min(usable_cores(), 8))]
+    return prefetched(work, items, min(usable_cores(), 8))

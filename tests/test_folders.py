@@ -122,6 +122,16 @@ def test_chosen_classes_make_a_terrain_that_ends_at_the_tiles_edge(tmp_path):
             np.testing.assert_array_equal(raster.read(1), np.full((20, 20), level))
 
 
+def test_a_vendors_noise_keeps_its_code_and_does_not_widen_the_terrain(tmp_path):
+    xyz = landscape(1)[0]
+    xyz = np.vstack([xyz, CORNER + np.array([90, 20, -30])])
+    write(tmp_path / "a.las", xyz, 65 * (np.arange(len(xyz)) == len(xyz) - 1))
+    command("segment", tmp_path / "a.las", "--out", tmp_path / "b.las", "--votes=1", "--terrain")
+    assert classes(tmp_path / "b.las")[-1] == 65
+    with rasterio.open(tmp_path / "b.tif") as raster:
+        assert raster.shape == (SIDE, SIDE)
+
+
 def test_only_tiles_of_one_survey_adjoin():
     def adjoining(*specs):
         tiles = [

@@ -18,6 +18,7 @@ from gauss_jax.io.ply import write_ply
 from gauss_jax.matching.data.collection import generated_members, read_collection
 from gauss_jax.segmentation.data.scenes import generate_scene
 from gauss_jax.training.runs import open_run
+from gauss_jax.viz.shapes import lightened
 from tests.helpers import command, refusal, tiny, tiny_config
 
 
@@ -180,3 +181,10 @@ def test_odd_names_and_code_pages_and_a_truncated_cache_entry(tmp_path, stored_r
     entry.write_bytes(entry.read_bytes()[:100])
     assert b"Warning" not in run()
     assert entry.stat().st_size > 100
+
+
+def test_a_cloud_with_a_few_faces_is_drawn_as_a_cloud():
+    points = np.random.default_rng(0).normal(size=(100, 3))
+    drawn, rows = lightened(Shape(points, np.array([[0, 1, 2]])))
+    assert drawn.faces is None
+    assert sorted(rows) == [*range(100)]

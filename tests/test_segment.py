@@ -1,5 +1,7 @@
 """The shipped airborne model, through the interfaces that users call."""
 
+from types import SimpleNamespace
+
 import laspy
 import numpy as np
 import pyproj
@@ -14,7 +16,9 @@ from gauss_jax.geometry.shape import Shape
 from gauss_jax.io import asprs
 from gauss_jax.io.las.writing import write_las
 from gauss_jax.io.ply import write_ply
+from gauss_jax.segmentation.airborne.rules import Patches
 from gauss_jax.segmentation.data.scenes import generate_scene
+from gauss_jax.segmentation.stages import Stages
 from tests.helpers import ROOT, command, refusal, tiny, tiny_config
 
 SCENE = generate_scene(np.random.default_rng(0), side=35, density=6)
@@ -89,6 +93,16 @@ def test_a_lake_is_water_and_a_field_as_level_is_not():
     assert np.mean(lake[inland[is_returned] < -2] == 9) > 0.95
     assert np.mean(lake[inland[is_returned] > 2] == 2) > 0.95
     assert np.mean(gauss_jax.segment(np.column_stack([xy, -banks]), votes=1) == 9) < 0.01
+
+
+def test_the_rules_leave_ground_that_shares_a_cell_with_water():
+    points = np.column_stack([np.argwhere(np.ones((20, 20))) * 0.4, np.zeros(400)])
+    patches = Patches(SimpleNamespace(keys=np.arange(400), points=points))
+    records = np.rec.fromarrays([np.arange(800), np.zeros(800)], names="index,label")
+    labels, confidence = np.tile([2, 9], 400), np.ones(800)
+    patches.add(records, np.arange(800) // 2, labels, confidence, False)
+    patches.apply_rules(labels, confidence, Stages())
+    np.testing.assert_array_equal(labels, np.tile([2, 9], 400))
 
 
 def test_noise_is_found_and_disturbs_nothing(labels):

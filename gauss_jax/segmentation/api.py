@@ -51,8 +51,8 @@ def segment(
             raise GaussJaxError("rgb and intensity are for an array of points; a file has its own")
         path, keeping = Path(points), Keeping(tuple(keep), relabel_all)
         chunks = read_points(path, units, model.own_codes, columns, crs)
-        result, is_kept = label_points(model, chunks, path, keeping, votes)
-        report_kept(path, result.labels, is_kept, keeping)
+        labels, confidence, is_kept, _ = label_points(model, chunks, path, keeping, votes)
+        report_kept(path, labels, is_kept, keeping)
     elif keep:
         raise GaussJaxError("keep: an array has no classes to keep; give a file")
     else:
@@ -73,6 +73,6 @@ def segment(
         rgb = None if rgb is None else colour_bytes(np.asarray(rgb))
         intensity = None if intensity is None else np.asarray(intensity)
         chunks = in_chunks(Points(xyz, rgb=rgb, intensity=intensity))
-        result = model.label(chunks, "points", votes)
-    labels = result.labels.astype(np.int32)
-    return (labels, result.confidence.astype(np.float32)) if return_confidence else labels
+        labels, confidence = model.label(chunks, "points", votes)
+    labels = labels.astype(np.int32)
+    return (labels, confidence.astype(np.float32)) if return_confidence else labels

@@ -11,7 +11,7 @@ from gauss_jax.errors import GaussJaxError
 from gauss_jax.io import asprs
 from gauss_jax.io.cloud import UNLABELLED, Points
 from gauss_jax.segmentation.classes import vendor_noise
-from gauss_jax.segmentation.segmenter import Labelling, Segmenter
+from gauss_jax.segmentation.segmenter import Segmenter
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,15 @@ class Keeping(NamedTuple):
     relabel_all: bool  # No others do.
 
 
+class FileLabels(NamedTuple):
+    """For each point of a file."""
+
+    labels: np.ndarray
+    confidence: np.ndarray
+    is_kept: np.ndarray  # It has its own class still.
+    is_noise: np.ndarray  # By the file's word or by the model's.
+
+
 def label_points(
     model: Segmenter,
     chunks: Iterable[Points],
@@ -30,14 +39,13 @@ def label_points(
     keeping: Keeping,
     votes: int | None,
     quiet: bool = False,
-) -> tuple[Labelling, np.ndarray]:
-    """Labels for the points of a file, and a mask of those that kept their own."""
-    kept: list[tuple[np.ndarray, np.ndarray]] = []
+) -> FileLabels:
+    kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     noise = vendor_noise(model.config.data, path)
 
     def marked() -> Iterable[Points]:
         for points in chunks:
-            keeps = np.zeros(len(points.xyz), bool)
+            keeps, is_noise = np.zeros((2, len(points.xyz)), bool)
             if (labels := points.labels) is None:
                 if keeping.codes:
                     raise GaussJaxError(f"{path}: has no classes to keep")
@@ -51,14 +59,14 @@ def label_points(
                     keeps = is_noise | ~np.isin(labels, [UNLABELLED, 1, *model.own_codes])
                 points = points._replace(is_noise=is_noise)
             keeps |= np.isin(labels.clip(0), keeping.codes)
-            kept.append((keeps, labels[keeps].clip(0)))
+            kept.append((keeps, is_noise, labels[keeps].clip(0)))
             yield points
 
     keeps_ground = model.scheme.is_asprs and asprs.GROUND in keeping.codes
     result = model.label(marked(), path, votes, keeps_ground, quiet)
-    is_kept, labels = map(np.concatenate, zip(*kept, strict=True))
+    is_kept, is_noise, labels = map(np.concatenate, zip(*kept, strict=True))
     result.labels[is_kept], result.confidence[is_kept] = labels, 0
-    return result, is_kept
+    return FileLabels(*result, is_kept, is_noise | np.isin(result.labels, asprs.NOISE))
 
 
 def report_kept(path: Path, labels: np.ndarray, is_kept: np.ndarray, keeping: Keeping) -> None:

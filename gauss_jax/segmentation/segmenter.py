@@ -113,7 +113,7 @@ class Segmenter:
             code_type = np.int16 if self.codes.max() < 2**15 else np.int32
             result = Labelling(np.full(count, UNLABELLED, code_type), np.zeros(count, np.float16))
             work = functools.partial(self._label_region, turns, keeps_ground, result)
-            done = _side_by_side(work, regions)
+            done = _each_region(work, regions)
             list(
                 tqdm(done, "Labelling", len(regions), False, unit="region", delay=3, disable=quiet)
             )
@@ -134,7 +134,7 @@ class Segmenter:
     def _finish(self, regions: list[Region], result: Labelling) -> None:
         """Once every region has its labels."""
         if self.config.data.vegetation_by_height:
-            list(_side_by_side(functools.partial(divide_vegetation, result.labels), regions))
+            list(_each_region(functools.partial(divide_vegetation, result.labels), regions))
 
     def _classify(
         self,
@@ -206,7 +206,7 @@ class Segmenter:
         return np.random.default_rng(vote).permutation(len(cells))
 
 
-def _side_by_side(work: Callable[[Region], None], regions: list[Region]) -> Iterator[None]:
+def _each_region(work: Callable[[Region], None], regions: list[Region]) -> Iterator[None]:
     """Two at a time if memory allows, so that one's NumPy work overlaps the other's network."""
     is_light = all(region.point_count < LIGHT_REGION for region in regions)
     return prefetched(work, regions, 1 + is_light)

@@ -55,10 +55,8 @@ def train(config: ConfigDict, task: Task, workdir: epath.Path) -> None:
                 )
             )
         )
-        state, progress = folder.take_latest(state) or (
-            state,
-            {"unlogged_losses": [], "epoch_loss": 0.0},
-        )
+        no_progress = {"unlogged_losses": [], "unlogged": {}, "epoch_loss": 0.0}
+        state, progress = folder.take_latest(state) or (state, no_progress)
         start = int(state.step)
         if start >= total:
             log.info("%s has already reached step %d.", workdir, start)
@@ -150,7 +148,6 @@ class _Bookkeeper:
         self._total = total_steps(config, task)
         self._pending: list[Figures] = []
         self._rate = schedule(config, task)
-        progress.setdefault("unlogged", {})
         self._clock, self._timed_steps = time.perf_counter(), 0
 
     def after_step(self, step: int, state: State, figures: Figures, signals: list[int]) -> int:

@@ -27,6 +27,8 @@ def migrated_record(record: Record, path: object) -> Record:
             f"{path}: has format version {record['format_version']}, but this gauss-jax reads up "
             f"to {FORMAT_VERSION}; upgrade gauss-jax"
         )
+    if record["format_version"] <= 4 and "progress" in record:  # Some logged only the loss.
+        record = record | {"progress": {"unlogged": {}} | record["progress"]}
     return _from_format_3(record) if record["format_version"] <= 3 else record
 
 

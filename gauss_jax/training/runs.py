@@ -34,6 +34,15 @@ class Run(NamedTuple):
     name: str
     split: Split | None = None  # Generated data has none, nor have exports and formats 1 and 2.
 
+    @property
+    def description(self) -> str:
+        return f"{self.name} at step {self.step}, trained on {self.data_name}."
+
+    @property
+    def origin(self) -> dict[str, object]:
+        """The same, as a report's JSON gives it."""
+        return {"model": self.name, "step": self.step, "trained_on": self.data_name}
+
 
 def work_path(workdir: str | os.PathLike[str]) -> epath.Path:
     """An absolute path, as Orbax needs, that leaves `gs://` addresses alone."""

@@ -83,9 +83,7 @@ def evaluate(network: Network, run: Run, data: str | None, limit: int | None, ou
         report = evaluate_unlabelled(network, run, Path(data or run.config.data.path), limit)
     else:
         report = _evaluate_wholes(network, run, Benchmark(shapes, limit), limit, out)
-    record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
-    heading = f"{run.name} at step {run.step}, trained on {run.data_name}."
-    return Report(f"{heading}\n{report.text}", record | report.data, report.figure)
+    return Report(f"{run.description}\n{report.text}", run.origin | report.data, report.figure)
 
 
 def _evaluate_wholes(

@@ -20,8 +20,7 @@ from gauss_jax.matching.pipeline.maps import match_encodings
 from gauss_jax.matching.pipeline.network import NamedShape, Network
 from gauss_jax.matching.registration.registering import register_encodings
 from gauss_jax.matching.result import LOW_CONFIDENCE
-from gauss_jax.prefetch import prefetched
-from gauss_jax.runtime import usable_cores
+from gauss_jax.prefetch import side_by_side
 from gauss_jax.training.runs import Run
 from gauss_jax.training.split import files_digest
 from gauss_jax.viz.colouring import View, match_views
@@ -31,7 +30,6 @@ from gauss_jax.viz.shapes import gallery
 log = logging.getLogger(__name__)
 
 TRIPS, METRIC_VERTICES, DRAWN = 300, 3000, 11
-MOST_THREADS = 4
 # A shape is listed if a figure is past its limit here, or this many times the median.
 LIMITS, UNUSUAL = {"round trip": 0.03, "stretch": 0.45, "distance": 0.02}, 2.5
 
@@ -82,7 +80,7 @@ def evaluate_unlabelled(network: Network, run: Run, data: Path, limit: int | Non
     coarse, _, cells = coarsened(mesh, METRIC_VERTICES)
     judge = functools.partial(_judged, network, named, GeodesicError(coarse.shape), cells[numbers])
     chosen = [*others.values()][:limit]
-    found = prefetched(judge, chosen, min(usable_cores(), MOST_THREADS))
+    found = side_by_side(judge, chosen)
     rows = [*tqdm(found, total=len(chosen), leave=False, delay=2, disable=None)]
     if not (judged := [row for row in rows if "check" not in row]):
         raise GaussJaxError(f"{data}: none of its shapes can be matched")

@@ -14,7 +14,7 @@ from gauss_jax.matching.registration.result import Fit
 from gauss_jax.matching.result import LOW_CONFIDENCE
 
 MOST_TEMPLATES = 32
-MEDIAN_ROUNDS = 30
+REWEIGHTINGS = 30
 # A template that needs less stretching is more like the scan, so its answer has more weight.
 STRETCH_POWER, LEAST_STRETCH = 4, 0.01
 DISAGREEMENT = 0.3  # In RMS radii of the scan. Such an uncertainty halves the confidence.
@@ -56,11 +56,11 @@ def place(anchors: Sequence[Anchors], fits: Sequence[Fit]) -> Placement:
     stretches = np.array([[max(fits[k].stretch, LEAST_STRETCH)] for k in voters])
     scan, votes = finite_part(fits[0].scan)[0], is_found.sum(0)
     size = rms_radius(scan.vertices)
-    median = _robust_mean(positions, is_found * stretches**-STRETCH_POWER, 1e-3 * size)
-    gaps = np.linalg.norm(positions - median, axis=-1)
+    agreed = _robust_mean(positions, is_found * stretches**-STRETCH_POWER, 1e-3 * size)
+    gaps = np.linalg.norm(positions - agreed, axis=-1)
     if len(answers) > 1 and scan.faces is not None and is_mesh(scan):
-        faces, weights, _ = closest_on_mesh(median, scan)
-        median = blended(weights, scan.vertices[scan.faces[faces]])
+        faces, weights, _ = closest_on_mesh(agreed, scan)
+        agreed = blended(weights, scan.vertices[scan.faces[faces]])
     uncertainty = np.sqrt((is_found * gaps**2).sum(0) / votes.clip(1))
     warnings: tuple[str, ...] = ()
     if 2 * len(trusted) <= len(fits):
@@ -70,7 +70,7 @@ def place(anchors: Sequence[Anchors], fits: Sequence[Fit]) -> Placement:
     confidence = (is_found * confidence).sum(0) / votes.clip(1)
     confidence /= 1 + (uncertainty / (DISAGREEMENT * size)) ** 4
     return Placement(
-        np.where(votes[:, None] > 0, median, np.nan),
+        np.where(votes[:, None] > 0, agreed, np.nan),
         np.minimum(confidence, 0.9 * LOW_CONFIDENCE) if warnings else confidence,
         np.where(votes > 1, uncertainty, np.nan),
         warnings,
@@ -84,7 +84,7 @@ def _robust_mean(positions: np.ndarray, weights: np.ndarray, least_gap: float) -
     apart = np.linalg.norm(positions[:, None] - positions, axis=-1)
     is_pair = (weights[:, None] * weights > 0) & ~np.eye(len(weights), dtype=bool)[..., None]
     reach, shares = apart.min((0, 1), where=is_pair, initial=apart.max()), weights
-    for _ in range(MEDIAN_ROUNDS):  # Weiszfeld's algorithm.
+    for _ in range(REWEIGHTINGS):  # Weiszfeld's algorithm.
         mean = np.einsum("tn,tnc->nc", shares / shares.sum(0).clip(1e-300), positions)
         shares = weights / np.linalg.norm(positions - mean, axis=-1).clip(reach + least_gap)
     return mean

@@ -67,7 +67,7 @@ class Unlabelled(NamedTuple):
             return True
         first, *others = self.meshes
         gaps = side_by_side(lambda m: min(rigid_gap(m, first, f) for f in (False, True)), others)
-        return bool(np.median(gaps) > ALIKE)
+        return bool(np.median([*gaps]) > ALIKE)
 
 
 def _template_file(config: ConfigDict, files: list[Path], chosen: list[Path]) -> Path:

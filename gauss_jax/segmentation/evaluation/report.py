@@ -126,7 +126,7 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
     headline = headline_figures(total, list(names), is_asprs) if clouds else {}
     headline |= mean_ground_figures(clouds)
     classes = class_rows(names, total)
-    text = [f"{run.name} at step {run.step}, trained on {run.data_name}."]
+    text = [run.description]
     if run.split:
         text[0] += run.split.seen(
             cloud.digest() for cloud in chosen if cloud.files and not cloud.recipe
@@ -145,8 +145,7 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
         text.append(f"Published mIoU, in percent: {PUBLISHED[run.config.data.source]}.")
     if submitted:
         text.append(_submit(model, run, submitted, votes, scratch, out))
-    record = {"model": run.name, "step": run.step, "trained_on": run.data_name}
-    record |= {
+    record = run.origin | {
         "votes": votes,
         "headline": headline,
         "classes": classes,

@@ -17,12 +17,10 @@ from gauss_jax.batch.jobs import Job, Outcome, failure, outcomes
 from gauss_jax.errors import GaussJaxError, reading
 from gauss_jax.geometry.points import search_tree
 from gauss_jax.geometry.shape import checked_points
-from gauss_jax.io import asprs
 from gauss_jax.io.cloud import Points, Units, chosen_rows
 from gauss_jax.io.labelled import CONFIDENCE, HEIGHT, check_output, is_labelled_kind, write_labelled
 from gauss_jax.io.output import IsKind, check_replaceable, staged_folder
 from gauss_jax.io.points import file_crs, file_units, preview_points, read_points
-from gauss_jax.segmentation.classes import vendor_noise
 from gauss_jax.segmentation.folders.plan import Tile
 from gauss_jax.segmentation.folders.terrain import Raster, Terrain
 from gauss_jax.segmentation.keeping import Keeping, label_points, report_kept
@@ -187,11 +185,10 @@ class Block(NamedTuple):
                     ]
         if not (chunks := [chunk for chunk in chunks if len(chunk.xyz)]):
             return []
-        result, is_kept = label_points(
+        result = label_points(
             self.model, chunks, self.members[0].source, self.options.keeping, 1, True
         )
-        is_flagged = np.concatenate([np.asarray(chunk.is_noise) for chunk in chunks])
-        is_ground = np.isin(result.labels, self.options.terrain_classes) & ~(is_flagged & is_kept)
+        is_ground = np.isin(result.labels, self.options.terrain_classes) & ~result.is_noise
         found = chosen_rows((chunk.xyz for chunk in chunks), is_ground)
         return [xyz[self._distances(xyz) >= self.margin] for xyz in found]
 
@@ -264,29 +261,20 @@ class _Cloud:
         self._block, self.reads, self._context, options = block, reads, context, block.options
         self.rows: dict[str, slice] = {}
         self._terrains: dict[float, Terrain] = {}
-        flagged: list[np.ndarray] = []
 
         def chunks() -> Iterator[Points]:
-            for name, read in [*reads.items(), ("", lambda: context)]:
-                start = sum(map(len, flagged))
+            count = 0
+            for name, read in reads.items():
+                start = count
                 for chunk in read():
-                    flagged.append(
-                        np.zeros(len(chunk.xyz), bool) if chunk.is_noise is None else chunk.is_noise
-                    )
+                    count += len(chunk.xyz)
                     yield chunk
-                self.rows[name] = slice(start, sum(map(len, flagged)))
+                self.rows[name] = slice(start, count)
+            yield from context
 
-        result, self.is_kept = label_points(
+        self.labels, self.confidence, self.is_kept, self._is_noise = label_points(
             block.model, chunks(), path, options.keeping, options.votes, options.quiet
         )
-        del self.rows[""]
-        self.labels, self.confidence = result
-        self._flagged = np.concatenate(flagged)
-        self._noise_codes = [*asprs.NOISE, *vendor_noise(block.model.config.data, path)]
-
-    @functools.cached_property
-    def _is_noise(self) -> np.ndarray:
-        return (self._flagged & self.is_kept) | np.isin(self.labels, self._noise_codes)
 
     @functools.cached_property
     def _far_ground(self) -> list[np.ndarray]:

@@ -104,7 +104,7 @@ class PosedFamily(Family):
                 self._evened[path] = remeshed(other, NODES).shape
             return fitter(self._evened.get(path) or other, str(path))
 
-        attempts = side_by_side(attempt, self._others)
+        attempts = [*side_by_side(attempt, self._others)]
         faults = [fault for fault, _ in attempts]
         usual = np.quantile(faults, kept_share, method="higher")
         limit = min(usual, WORST_BESIDE_MEDIAN * np.median(faults), WORST_FAULT)
