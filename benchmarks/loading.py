@@ -31,7 +31,7 @@ def main() -> None:
     rows, run = [], functools.partial(in_fresh_process, MODULE)
     for name in ("demo", "stpc_demo"):
         for loader, workers in (("a thread", 0), ("processes", 2)):
-            step = train_step(name, 60, f"train.workers={workers}")[0]
+            step = train_step(name, 20, f"train.workers={workers}")[0]
             rows.append([name, loader, *run("feed", name, workers)[0], step])
     print(processor())
     print(

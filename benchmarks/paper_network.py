@@ -66,7 +66,7 @@ def random_pairs(pairs: int) -> np.ndarray:
 
 def time_step(name: str, precision: str, pairs: int) -> tuple[float, float]:
     settings = f"train.precision={precision}", f"train.batch_size={2 * pairs}"
-    return train_step(name, 5, *settings, "data.validation_pairs=1")
+    return train_step(name, 2, *settings, "data.validation_pairs=1")
 
 
 def step_ratios(pairs: int) -> list[float]:

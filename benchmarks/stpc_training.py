@@ -113,11 +113,11 @@ def main() -> None:
         (tile,), _ = in_fresh_process("benchmarks.user_paths", "made", "write_tile", cache, 400_000)
         settings = [*ON_A_TILE, f"data.path={tile}", f"data.cache={cache}"]
         for name in args.configs:
-            repeats = 20 if name == "aerial" else 3
-            step, peak = train_step(name, repeats, *settings)
+            period = 10 if name == "aerial" else 2
+            step, peak = train_step(name, period, *settings)
             for compiled in sorted({False, args.compile}):
                 theirs, their_peak = in_fresh_process(
-                    MODULE, "time_torch", name, settings, repeats, compiled
+                    MODULE, "time_torch", name, settings, 3 * period, compiled
                 )
                 baseline = "compiled" if compiled else "eager"
                 rows.append([name, step, peak, baseline, theirs, their_peak, theirs / step])

@@ -56,22 +56,23 @@ def in_fresh_process(module: str, function: str, *arguments: object) -> tuple[An
 
 
 def logged_steps(
-    run: Path, config_name: str, count: int, *overrides: str
+    run: Path, config_name: str, count: int, *overrides: str, period: int = 1
 ) -> tuple[list[float], float, float]:
-    """The seconds that `train.py` logs for each step, and its whole seconds and peak GB."""
-    settings = (*overrides, f"train.steps={count}", "train.log_every=1")
+    """The seconds a step that `train.py` logs, and its whole seconds and peak GB."""
+    settings = (*overrides, f"train.steps={count * period}", f"train.log_every={period}")
     arguments = "--config", config_name, "--workdir", run, *(f"--config.{s}" for s in settings)
     elapsed, peak, _ = measure_process("train.py", *arguments)
     lines = (run / "metrics.jsonl").read_text().splitlines()
     return [json.loads(line)["seconds_per_step"] for line in lines], elapsed, peak
 
 
-def train_step(config_name: str, repeats: int, *overrides: str) -> tuple[float, float]:
-    """The median step of `train.py`, and its peak GB. The first two steps warm up, and during the
-    last two no batch is being made."""
+def train_step(config_name: str, period: int, *overrides: str) -> tuple[float, float]:
+    """A step of `train.py`, and its peak GB: the median of three periods between lines of its log.
+    One more warms up, and in a last one the batches run out."""
     with tempfile.TemporaryDirectory() as scratch:
-        steps, _, peak = logged_steps(Path(scratch) / "run", config_name, repeats + 4, *overrides)
-    return statistics.median(steps[2:-2]), peak
+        run = Path(scratch) / "run"
+        steps, _, peak = logged_steps(run, config_name, 5, *overrides, period=period)
+    return statistics.median(steps[1:-1]), peak
 
 
 def jax_step(config_name: str, *overrides: str) -> tuple[Callable[[], None], Callable[[int], Any]]:

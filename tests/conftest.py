@@ -3,6 +3,7 @@ import os
 import shutil
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -22,6 +23,7 @@ def private_cache(tmp_path_factory):
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     os.environ["GAUSS_JAX_CACHE"] = str(root / "cache")
     runtime.cache_compilations()
+    jax.devices()  # From now on, no test's `train.device_per_core` can outlast it.
 
 
 @pytest.fixture

@@ -19,7 +19,6 @@ from tests.helpers import finish, start_training
 from tests.oracles import dense_pair_transformer
 
 SMALL = "model.width=32", "model.layers=2", "model.feed_forward_width=32", "train.batch_size=4"
-SMALL += ("train.device_per_core=False",)  # It would outlast the test.
 
 
 def fast_config(*overrides):

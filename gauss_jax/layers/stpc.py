@@ -29,8 +29,8 @@ def leaky_relu(features: Array) -> Array:
     return nn.leaky_relu(features, 0.2)
 
 
-def _unit(vectors: Array) -> Array:
-    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12)
+def _unit(vectors: Array, axis: int = -1) -> Array:
+    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(axis, keepdims=True) + 1e-12)
 
 
 class DirectionDictionary(nn.Module):
@@ -75,9 +75,8 @@ def coefficients(
     directions: Float[Array, "c pairs"], atoms: Float[Array, "c M"], threshold: float
 ) -> Float[Array, "pairs M"]:
     """Eq. 8: αₖₘ = softmaxₘ S(dₖ, aₘ), and 0 under τ. The atoms are as long as the sharpness."""
-    # Summed row by row: a reduction would keep XLA from fusing what surrounds it.
-    units = directions * jax.lax.rsqrt(functools.reduce(jnp.add, jnp.square(directions)) + 1e-12)
-    weights = jnp.exp(inner(atoms, units))  # At most exp(sharpness), so it needs no maximum.
+    # At most exp(sharpness), so it needs no maximum.
+    weights = jnp.exp(inner(atoms, _unit(directions, axis=0)))
     shares = weights * (1 / weights.sum(0))
     return jnp.where(shares < threshold, 0, shares).T
 

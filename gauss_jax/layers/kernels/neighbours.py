@@ -10,8 +10,9 @@ from jaxtyping import Array
 
 from gauss_jax.layers.kernels.manual_axes import custom_vjp
 
-BLOCK_POINTS = 256
-FEWEST_BLOCKS = 8  # A smaller cloud is as fast in one piece, and compiles sooner.
+# Not a power of two: rows that far apart evict each other from the cache, which costs a quarter.
+BLOCK_POINTS = 240
+FEWEST_BLOCKS = 9  # A smaller cloud is as fast in one piece, and compiles sooner.
 
 # From weights, offsets (n, K, 3) and the neighbours' features (n, K, channels) to (n, width).
 Convolution = Callable[[Any, Array, Array], Array]
