@@ -12,6 +12,8 @@ from gauss_jax import runtime
 # Tests spend most of their time compiling programs that run once.
 _FLAGS = (f"--{name}={value}" for name, value in runtime.quick_compilation("cpu").items())
 os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
+# Two test processes share the cores, so neither has one for BLAS threads to spin on.
+os.environ.update(runtime.NO_SPINNING)
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

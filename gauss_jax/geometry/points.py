@@ -10,8 +10,8 @@ from gauss_jax.runtime import usable_cores
 
 
 def search_tree(points: np.ndarray) -> KDTree:
-    """A tree that builds twice as fast as SciPy's default and answers as quickly."""
-    return KDTree(points, leafsize=16, balanced_tree=False, compact_nodes=False)
+    """A tree that builds sooner than SciPy's default and answers as quickly."""
+    return KDTree(points, leafsize=16, balanced_tree=False)
 
 
 def nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy.spatial import QhullError
+from scipy.spatial import Delaunay, QhullError
 lazy from scipy.interpolate import LinearNDInterpolator
 
 from gauss_jax.geometry.points import search_tree
@@ -30,6 +30,18 @@ def occupied_keys(chunks: Iterable[np.ndarray], cell: float) -> np.ndarray:
 
 def key_cells(keys: np.ndarray) -> np.ndarray:
     return np.stack([keys >> 31, keys & 2 * HALF - 1], axis=1) - HALF
+
+
+class _Triangulation(Delaunay):
+    @functools.cached_property
+    def transform(self) -> np.ndarray:
+        """To barycentric coordinates. SciPy's own calls LAPACK for each triangle, and waking its
+        threads that often takes several times as long as triangulating."""
+        first, second, origin = self.points[self.simplices].swapaxes(0, 1)
+        (a, c), (b, d) = (first - origin).T, (second - origin).T
+        determinant = a * d - b * c
+        inverse = np.array([d, -b, -c, a]) / np.where(determinant == 0, np.nan, determinant)
+        return np.ascontiguousarray(np.column_stack([inverse.T, origin])).reshape(-1, 3, 2)
 
 
 class Dtm:
@@ -84,7 +96,7 @@ class Dtm:
         corners = cells - origin + np.sin(cells @ [[12.9898, 39.346], [78.233, 11.135]]) / 1000
         tree = search_tree(corners)
         try:
-            triangles = LinearNDInterpolator(corners, values)
+            triangles = LinearNDInterpolator(_Triangulation(corners), values)
         except QhullError:  # The ground is a line or a point.
             triangles = None
 
