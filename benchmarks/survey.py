@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import laspy
 import numpy as np
@@ -17,11 +18,7 @@ from benchmarks.inputs import write_tile
 from benchmarks.timing import command, processor, seconds
 from gauss_jax import cli, segment
 from gauss_jax.io import asprs
-from gauss_jax.segmentation.command import plan_jobs
 from gauss_jax.segmentation.folders import plan
-from gauss_jax.segmentation.folders.block import Options
-from gauss_jax.segmentation.keeping import Keeping
-from gauss_jax.training.runs import ModelSource
 from gauss_jax.viz.report import table
 
 TARGETS = "1.5 times the one file; seconds to plan; 0.3 points of accuracy"
@@ -67,18 +64,9 @@ def speed(scratch: Path) -> list[dict[str, Any]]:
         100,
         scratch / "many",
     )
-    options = Options(
-        ModelSource.of("aerial", "latest"),
-        None,
-        None,
-        Keeping((), False),
-        None,
-        *[False] * 3,
-        None,
-        False,
-        True,
-    )
-    planning = seconds(lambda: plan_jobs(scratch / "many", scratch / "none", options), 1, 0)
+    with mock.patch("gauss_jax.segmentation.command.run_folder"):  # All but the work itself.
+        line = ["segment", str(scratch / "many"), "--out", str(scratch / "none")]
+        planning = seconds(lambda: cli.main(line), 1, 0)
     return [*rows, {"case": "planning 10,000 tiles", "seconds": planning}]
 
 

@@ -13,4 +13,5 @@ from gauss_jax.segmentation.config import stpc_config
 def get_config() -> ConfigDict:
     config = stpc_config()
     config.data.validation = ""  # The paper trains on every room of the other five areas.
+    config.train.device_per_core = True
     return config

@@ -14,4 +14,5 @@ def get_config() -> ConfigDict:
     config.data.update(augment_coordinates=True, class_visits=True)
     config.model.coordinate_units = (20.0, 20.0, 2.0)  # In metres, they drown the features.
     config.train.batch_size = 4
+    config.train.device_per_core = True
     return config

@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
     config.data.update(grid=0.15, crop_points=4608, window_crops=4, steps_per_epoch=1000)
     config.data.update(attributes="remission", covariance_scales=(5, 16))
     config.data.update(rotate=True, stretch=0.2, slope=0.05, focus=0.3, mix=0.6)
-    config.train.update(steps=4000, batch_size=4, device_per_core=False)
+    config.train.update(steps=4000, batch_size=4)
     config.train.update(log_every=50, checkpoint_every=500)
     config.optimizer.update(name="quick_muon", learning_rate=0.012, weight_decay=0.2)
     config.optimizer.update(schedule="linear", warmup_steps=20, epoch_decay=1.0)

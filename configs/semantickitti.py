@@ -13,4 +13,5 @@ def get_config() -> ConfigDict:
     config.data.update(source="semantickitti", grid=0.06, crop_points=45_056, attributes="none")
     config.data.update(centring="none", region_cells=8192, steps_per_epoch=0)  # One crop per scan.
     config.model.coordinate_units = (20.0, 20.0, 2.0)  # In metres, they drown the features.
+    config.train.device_per_core = True
     return config

@@ -24,6 +24,7 @@ from gauss_jax.segmentation.evaluation.ground import height_errors, terrain_erro
 from gauss_jax.segmentation.evaluation.scoring import confusion_matrix, scores, three_class_miou
 from gauss_jax.segmentation.loss import crop_loss, label_weights
 from gauss_jax.segmentation.tiling import covariance, regions
+from gauss_jax.segmentation.tiling.dtm import Dtm, cell_keys
 from gauss_jax.segmentation.tiling.grid import cell_features, subsample
 from gauss_jax.segmentation.tiling.pyramid import build_pyramid
 from gauss_jax.segmentation.tiling.settings import Tiling
@@ -106,6 +107,14 @@ def test_crops_are_the_nearest_points_and_visits_spread():
     first, second = tasks.build_task(config), tasks.build_task(config)
     first.batch(0)
     jax.tree.map(np.testing.assert_array_equal, first.batch(9), second.batch(9))
+
+
+def test_a_terrain_spans_its_gaps_with_the_plane_that_its_ground_lies_on():
+    cells = np.argwhere(np.ones((30, 30)))
+    is_ground = (np.random.default_rng(0).random(900) < 0.1) | (cells % 29 == 0).any(1)
+    xyz = np.column_stack([cells + 0.5, cells @ (0.3, -0.7)])
+    found = Dtm([xyz[is_ground]]).heights(cell_keys(xyz, 1))
+    np.testing.assert_allclose(found, xyz[:, 2], atol=0.002)
 
 
 def test_scores_of_a_small_case():

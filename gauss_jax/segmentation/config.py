@@ -73,13 +73,7 @@ def stpc_config() -> ConfigDict:
             "drop_attributes": 0.0,
             "votes": 3,
         },
-        train={
-            "epochs": 100,
-            "batch_size": 6,
-            "checkpoint_every": 250,
-            "frozen_statistics": False,
-            "device_per_core": True,
-        },
+        train={"epochs": 100, "batch_size": 6, "checkpoint_every": 250, "frozen_statistics": False},
         optimizer={"learning_rate": 0.01, "epoch_decay": 0.95, "dictionary_rate": 0.01},
         stages=asdict(Stages()),
     )
@@ -117,7 +111,7 @@ def airborne_config() -> ConfigDict:
         drop_attributes=0.3,
         votes=0,
     )
-    config.train.update(steps=2000, batch_size=4, device_per_core=False)
+    config.train.update(steps=2000, batch_size=4)
     config.optimizer.update(
         name="muon",
         learning_rate=6e-3,
