@@ -14,8 +14,9 @@ demo: .venv/installed
 	$(BIN)/python evaluate.py --workdir=runs/demo --limit=25
 	@echo "Pictures: runs/demo_match/match.html (shipped model), runs/demo/match.png (just trained)"
 
+# These tests compile many programs that run only once.
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m "not slow"
+	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m "not slow"
 
 test-slow: .venv/installed
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m slow

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from gauss_jax.training.metrics import read_metrics
 from gauss_jax.training.runs import checkpoint_folder, open_run, weights_checksum, work_path
 from gauss_jax.viz import plots
 from gauss_jax.viz.report import Report, table
+
+log = logging.getLogger(__name__)
 
 Variants = dict[str, dict[str, Any]]
 
@@ -107,10 +110,14 @@ def compare(args: argparse.Namespace) -> Report:
                     "model": name,
                     "trained on": record["trained_on"],
                     "step": record["step"],
+                    "scored on": record.get("scored_on"),
                     **record["headline"],
                 }
             )
-    rows += [row | {"trained on": "SURREAL"} for row in record.get("published", [])]
+    rows += [
+        row | {"trained on": "SURREAL", "scored on": "FAUST1k"}
+        for row in record.get("published", [])
+    ]
     return Report(table(rows), {"rows": rows}, _bars(rows, "model", list(record["headline"])))
 
 
@@ -201,4 +208,5 @@ def run_study(args: argparse.Namespace) -> Report:
     with staged_folder(args.out) as scratch:
         for name, report in reports.items():
             report.save(scratch / name)
+    log.info("The table, JSON and pictures are in %s.", args.out)
     return reports[args.study]

@@ -121,6 +121,8 @@ def test_matching_studies_agree_with_each_other(tmp_path, stored_runs):
     run = stored_runs / "pair"
     compared = study(tmp_path, "compare", run)["rows"]
     assert [row["trained on"] for row in compared[:3]] == ["generated bodies"] * 2 + ["SURREAL"]
+    assert compared[0]["scored on"].endswith("pairs of held-out generated bodies")
+    assert compared[2]["scored on"] == "FAUST1k"
     full, *masked = study(tmp_path, "heads", run)["heads"]
     assert full["error"] == pytest.approx(compared[0]["clean"])
     assert full["error"] not in [row["error"] for row in masked]

@@ -362,6 +362,15 @@ def test_scores_mean_what_they_say(tmp_path):
     assert (bare["file"], bare["OA"], bare["mIoU"]) == ("a.laz", 1, 1)
 
 
+@pytest.mark.parametrize("missed", [0, 1])
+def test_a_score_names_classes_that_may_have_been_kept_from_the_reference(missed, tmp_path, capsys):
+    xyz, true = landscape(1)
+    write(tmp_path / "true.las", xyz, np.where(np.arange(len(true)) < 50, 17, true))
+    write(tmp_path / "result.las", xyz, np.where(np.arange(len(true)) < 50 - missed, 17, true))
+    scored(tmp_path, "result.las", "true.las")
+    assert ("point of class 17 has" in capsys.readouterr().out) == (not missed)
+
+
 def test_a_terrain_has_a_bias_and_an_rmse_against_a_cloud_or_checkpoints(tmp_path):
     xy = CORNER[:2] + np.indices((60, 60)).reshape(2, -1).T / 2 + 0.25
     layers = np.vstack([np.column_stack([xy, height(xy) + rise]) for rise in (0, 0.3)])

@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import laspy
 import numpy as np
 import pytest
+import trimesh
 
 import gauss_jax
 from gauss_jax import GaussJaxError
@@ -18,7 +20,7 @@ from gauss_jax.io.ply import write_ply
 from gauss_jax.matching.data.collection import generated_members, read_collection
 from gauss_jax.segmentation.data.scenes import generate_scene
 from gauss_jax.training.runs import open_run
-from gauss_jax.viz.shapes import lightened
+from gauss_jax.viz.shapes import fit_picture, lightened
 from tests.helpers import command, refusal, tiny, tiny_config
 
 
@@ -188,3 +190,20 @@ def test_a_cloud_with_a_few_faces_is_drawn_as_a_cloud():
     drawn, rows = lightened(Shape(points, np.array([[0, 1, 2]])))
     assert drawn.faces is None
     assert sorted(rows) == [*range(100)]
+
+
+def test_a_fits_picture_shows_each_landmark_from_its_own_side_only():
+    ball = trimesh.creation.icosphere(3)
+    shape, ones = Shape(ball.vertices, ball.faces), np.ones(len(ball.vertices))
+    fit = SimpleNamespace(
+        **shape._asdict(),
+        scan=shape,
+        upright=np.eye(3),
+        seen=ones > 0,
+        distances=0 * ones,
+        low_confidence=True,
+    )
+    positions = np.array([[0, 0.6, 0.8], [0.6, 0, -0.8], [np.nan] * 3])
+    _, front, back, _ = fit_picture(fit, "scan", (positions, ["near", "far", "lost"])).axes
+    assert [[text.get_text() for text in a.texts] for a in (front, back)] == [["near"], ["far"]]
+    assert "low confidence" in front.get_title()

@@ -130,6 +130,13 @@ def test_a_name_must_lead_to_the_right_kind_of_class(name, cause):
         named_class("model.kernel", name, Kernel)
 
 
+def test_a_kernel_whose_method_is_misspelt_is_not_trained_as_a_gaussian(importable, tmp_path):
+    config = tiny_config("pair")
+    config.model.kernel = "my_research:Misspelt"
+    with pytest.raises(GaussJaxError, match="overrides neither"):
+        gauss_jax.train(config, tmp_path / "run")
+
+
 def test_a_setting_that_the_named_class_lacks_is_refused(importable):
     config = tiny_config("pair", "loss.module=my_research:WithConstant")
     with config.unlocked():

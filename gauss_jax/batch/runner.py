@@ -72,6 +72,8 @@ def run_folder(
         gather({name: row for name, row in rows.items() if row["status"] == "done"})
     failed = sum(row["status"] == "failed" for row in rows.values())
     summary = f"{len(rows) - failed} of {len(rows)} files are done, {len(earlier)} of them earlier"
+    if doubted := sum(bool(row.get("low_confidence")) for row in rows.values()):
+        summary += f"; {doubted} have low confidence"
     if left_out:
         names = ", ".join([*left_out][:3]) + ", …" * (len(left_out) > 3)
         summary += f"; {len(left_out)} more are left out ({names})"

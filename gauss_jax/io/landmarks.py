@@ -49,7 +49,9 @@ def read_landmark_table(path: Path) -> LandmarkTable:
         return LandmarkTable(values * RAS_TO_LPS**is_ras, *_identifiers(labels, len(rows)), True)
 
 
-def write_markups(path: Path, positions: np.ndarray, labels: list[str], mesh: Path) -> None:
+def write_markups(
+    path: Path, positions: np.ndarray, labels: list[str], mesh: Path, description: str = ""
+) -> None:
     """For 3D Slicer, which takes a mesh for LPS unless its header says that it is RAS."""
     with reading(mesh, "a shape"), mesh.open("rb") as file:
         system = "RAS" if b"SPACE=RAS" in file.read(1000) else "LPS"
@@ -57,6 +59,7 @@ def write_markups(path: Path, positions: np.ndarray, labels: list[str], mesh: Pa
         {
             "id": str(number),
             "label": label,
+            "description": description,
             "position": np.nan_to_num(position).tolist(),
             "positionStatus": "defined" if np.isfinite(position).all() else "undefined",
         }

@@ -34,13 +34,13 @@ def _paper_network(run: Run, selection: Selection) -> tuple[PairNetwork, Benchma
 
 def _heading(runs: list[Run], benchmark: Benchmark) -> str:
     trained = "; ".join(f"{run.name}, trained on {run.data_name}" for run in runs)
-    return f"{trained}. Scored on {len(benchmark.pairs)} pairs of {benchmark.name}."
+    return f"{trained}. Scored on {benchmark.description}."
 
 
 def _attention(
     network: PairNetwork, benchmark: Benchmark
-) -> tuple[Shape, np.ndarray, list[dict[str, object]]]:
-    """The first pair's A, the last layer's weights on that pair, and what kind each head is."""
+) -> tuple[list[Shape], np.ndarray, list[dict[str, object]]]:
+    """The first pair, the last layer's weights on that pair, and what kind each head is."""
     a, b = (benchmark.members[index].shape for index in benchmark.pairs[0])
     size = min(network.config.data.points, len(a.vertices), len(b.vertices))
     rows, b_rows = (np.arange(size) * len(shape.vertices) // size for shape in (a, b))
@@ -59,7 +59,12 @@ def _attention(
             )
         )
     ]
-    return (a if size == len(a.vertices) else Shape(a.vertices[rows])), weights, heads
+    for head, share in zip(heads, weights[:, :, size].mean(1).tolist(), strict=True):
+        head["separator"] = share
+    read = [
+        s if size == len(s.vertices) else Shape(s.vertices[r]) for s, r in ((a, rows), (b, b_rows))
+    ]
+    return read, weights, heads
 
 
 def heads(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
@@ -92,8 +97,9 @@ def heads(runs: list[Run], selection: Selection, point: int) -> dict[str, Report
 
 
 def attention(runs: list[Run], selection: Selection, point: int) -> dict[str, Report]:
-    shape, weights, rows = _attention(*_paper_network(runs[0], selection))
-    size = len(shape.vertices)
+    network, benchmark = _paper_network(runs[0], selection)
+    (a, b), weights, rows = _attention(network, benchmark)
+    size = len(a.vertices)
     if not 0 <= point < size:
         raise GaussJaxError(f"--point is {point}; it must be from 0 to {size - 1}")
     titles = [
@@ -101,14 +107,19 @@ def attention(runs: list[Run], selection: Selection, point: int) -> dict[str, Re
         for row in rows
     ]
     on_shape = dict(zip(titles, weights[:, point, :size], strict=True))
-    painted = shapes.painted(
-        {title: (shape, row) for title, row in on_shape.items()}, f"weight from point {point}"
-    )
+    views = {
+        title: (a, own[:size]) if row["kind"] == "self" else (b, own[size + 1 :])
+        for title, row, own in zip(titles, rows, weights[:, point], strict=True)
+    }
+    painted = shapes.painted(views, f"weight from point {point} of A", a, point)
+    first, second = (benchmark.members[index].name for index in benchmark.pairs[0])
+    text = f"A is {first} and B is {second}, of {benchmark.name}. Cross heads are painted on B."
+    text += f"\n\n{table(rows)}"
     images = plots.matrices(dict(zip(titles, weights, strict=True)), "query row", "key row")
     return {
-        "attention": Report(table(rows), {"heads": rows}, images),
+        "attention": Report(text, {"heads": rows}, images),
         "attention_on_shape": Report(
-            table(rows), {t: row.tolist() for t, row in on_shape.items()}, painted
+            text, {t: row.tolist() for t, row in on_shape.items()}, painted
         ),
     }
 
@@ -138,5 +149,6 @@ def errors(runs: list[Run], selection: Selection, point: int) -> dict[str, Repor
         pictured.append(
             shapes.Comparison(f"the {title} pair", a.shape, (b.shape, colours), results)
         )
-    text = f"{_heading(runs, benchmark)}\n\n{table(rows)}"
+    ranking = " Pairs are ranked by their mean error over the runs." * (len(runs) > 1)
+    text = f"{_heading(runs, benchmark)}{ranking}\n\n{table(rows)}"
     return {"errors": Report(text, {"pairs": rows}, shapes.compared_matches(pictured))}

@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 
 from gauss_jax.viz.plots import panels, plain
 
+NO_CLASS = "0.15"
 FAMILIAR_COLOURS = {
     "other": "#9e9e9e",
     "ground": "#c9a66b",
@@ -40,7 +41,7 @@ def class_picture(
         palette = {code: colormaps["tab20"](index % 20)[:3] for index, code in enumerate(names)}
     order = np.argsort(xyz[:, 2])
     for axis, (title, labels) in zip(axes, labellings.items(), strict=False):
-        colours = np.full((len(xyz), 3), 0.15)
+        colours = np.full((len(xyz), 3), to_rgb(NO_CLASS))
         for code, colour in palette.items():
             colours[labels == code] = colour
         xy = xyz[order, :2] - xyz[:, :2].min(0)
@@ -64,6 +65,8 @@ def class_picture(
             facecolor="#cfe2f3",
         )
     legend = [Patch(color=palette[code], label=plain(name)) for code, name in names.items()]
+    if not all(np.isin(labels, [*names]).all() for labels in labellings.values()):
+        legend.append(Patch(color=NO_CLASS, label="any other label"))
     figure.legend(
         handles=legend, loc="outside lower center", ncols=min(len(legend), 6), frameon=False
     )

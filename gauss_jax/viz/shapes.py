@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
-from gauss_jax.geometry.points import rms_radius, unit
+from gauss_jax.geometry.points import rms_radius, search_tree, unit
 from gauss_jax.geometry.shape import Shape, finite_part, proper_faces
 from gauss_jax.geometry.surface import area_vectors, face_areas, is_mesh
 from gauss_jax.viz.colouring import View, framed, position_colours
@@ -20,6 +20,8 @@ from gauss_jax.viz.plots import panels, plain
 
 MOST_FACES, MOST_POINTS = 60_000, 30_000
 UNSEEN = np.array([0.55, 0.7, 0.95])
+MARK = "#1437c8"
+MOST_NAMED = 40  # Landmarks.
 FARTHEST = 0.01  # In RMS radii, the top of the scale of distances.
 LARGE_ERROR = 0.2  # The top of the scale of geodesic errors.
 HEAT = LinearSegmentedColormap.from_list("heat", ["0.8", "orange", "darkred"])
@@ -75,8 +77,25 @@ def match_picture(
     return figure
 
 
-def fit_picture(fit: Any, name: str) -> Figure:
-    """The scan of a `Fit`, and its mesh from both sides, coloured by distance."""
+def _draw_landmarks(axis: Axes, mesh: Shape, positions: np.ndarray, names: Sequence[str]) -> None:
+    """Those that no part of the mesh hides."""
+    vertices, marks = framed(mesh.vertices), framed(positions, mesh.vertices)
+    rows = np.flatnonzero(np.isfinite(marks).all(1))
+    around = search_tree(vertices[:, :2]).query(
+        marks[rows, :2], [*range(1, min(8, len(vertices)))]
+    )[1]
+    rows = rows[vertices[around, 2].max(1) < marks[rows, 2] + 0.08]
+    axis.scatter(marks[rows, 0], marks[rows, 1], 14, MARK, edgecolors="white", linewidths=0.5)
+    for row in rows if len(names) <= MOST_NAMED else ():
+        x, y, _ = marks[row] + 0.012
+        axis.text(x, y, plain(names[row]), color=MARK, fontsize=8)
+
+
+def fit_picture(
+    fit: Any, name: str, landmarks: tuple[np.ndarray, Sequence[str]] | None = None
+) -> Figure:
+    """The scan of a `Fit`, and its mesh from both sides, coloured by distance. `landmarks` are
+    positions and names."""
     figure, axes = panels(3, 4.2, 4.6)
     mesh, rows = finite_part(Shape(fit.vertices, fit.faces).turned(fit.upright))
     scan = lightened(finite_part(fit.scan)[0])[0].turned(fit.upright)
@@ -84,8 +103,12 @@ def fit_picture(fit: Any, name: str) -> Figure:
     draw_shape(axes[0], scan, (0.5 + 2 * depths).clip(0.1, 0.85) * np.ones(3), name, mesh.vertices)
     scale = ScalarMappable(Normalize(0, FARTHEST * rms_radius(mesh.vertices)), HEAT)
     colours = np.where(fit.seen[:, None], scale.to_rgba(fit.distances)[:, :3], UNSEEN)[rows]
-    draw_shape(axes[1], mesh, colours, "the fit")
-    draw_shape(axes[2], mesh.turned(np.diag([-1, 1, -1])), colours, "from behind; blue is unseen")
+    titles = "the fit" + ", with low confidence" * fit.low_confidence, "from behind; blue is unseen"
+    for axis, turn, title in zip(axes[1:], (np.eye(3), np.diag([-1, 1, -1])), titles, strict=True):
+        draw_shape(axis, side := mesh.turned(turn), colours, title)
+        if landmarks:
+            moved = Shape(landmarks[0]).turned(fit.upright).turned(turn).vertices
+            _draw_landmarks(axis, side, moved, landmarks[1])
     figure.colorbar(scale, ax=axes[2], shrink=0.6, label="distance to the scan, in its units")
     return figure
 
@@ -97,12 +120,16 @@ def gallery(views: Mapping[str, View]) -> Figure:
     return figure
 
 
-def painted(views: Mapping[str, tuple[Shape, np.ndarray]], unit_name: str) -> Figure:
-    """One value per vertex on each shape, each with a scale of its own."""
+def painted(
+    views: Mapping[str, tuple[Shape, np.ndarray]], unit_name: str, marked: Shape, point: int
+) -> Figure:
+    """One value per vertex on each shape, each with a scale of its own. One shape has a mark."""
     figure, axes = panels(len(views), 3.6, 3.6, rows=-(-len(views) // 4))
     for axis, (title, (shape, values)) in zip(axes, views.items(), strict=True):
         scale = ScalarMappable(Normalize(0, values.max()), HEAT)
         draw_shape(axis, shape, scale.to_rgba(values), title)
+        if shape is marked:
+            axis.scatter(*framed(shape.vertices)[point, :2], 70, "none", edgecolors=MARK)
         figure.colorbar(scale, ax=axis, shrink=0.6, label=unit_name)
     return figure
 

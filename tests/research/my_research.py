@@ -37,3 +37,8 @@ class SmallEmbedding(SegmentationLoss):
     def __call__(self, prediction, crop):
         size = jnp.square(prediction.embedding).mean()
         return super().__call__(prediction, crop) | {"size": size}
+
+
+class Misspelt(Kernel):
+    def profil(self, squared):
+        return 1 / (1 + squared)

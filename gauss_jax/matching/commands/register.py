@@ -205,6 +205,7 @@ def _register(
         np.savetxt(
             mesh.with_suffix(VERTICES), rows, "%d,%.4f,%.3g", header=",".join(values), comments=""
         )
+        drawn = None
         if landmarks and placed:
             points = np.where(landmarks.is_placed, landmarks.points, -1)
             spread, table = (
@@ -213,9 +214,11 @@ def _register(
             )
             write_landmarks(landmarks, points, placed.positions, placed.confidence, table, spread)
             labels = [key or str(row) for row, key in enumerate(landmarks.keys, 1)]
-            write_markups(mesh.with_suffix(MARKUPS), placed.positions, labels, frame.scan)
+            note = "low confidence" * fit.low_confidence
+            write_markups(mesh.with_suffix(MARKUPS), placed.positions, labels, frame.scan, note)
+            drawn = placed.positions, labels
         if not request.no_pictures:
-            fit_picture(fit, frame.scan.name).savefig(mesh.with_suffix(PICTURE))
+            fit_picture(fit, frame.scan.name, drawn).savefig(mesh.with_suffix(PICTURE))
         written = [out.with_name(path.name) for path in scratch.iterdir()]
     remove_ours({*beside} - {*written}, inputs)  # They would describe an earlier fit.
     log.info(

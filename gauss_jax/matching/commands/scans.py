@@ -26,7 +26,9 @@ def find_scans(
     inputs = find_inputs(place, SHAPE_SUFFIXES, out)
     for found in inputs.groups:
         for path in (path for path in found if path.resolve() in known):
-            inputs.left_out[path.relative_to(place).as_posix()] = "is another input of this command"
+            inputs.left_out[path.relative_to(place).as_posix()] = (
+                "is a template, or another input of this command"
+            )
         paths = sorted((path for path in found if path.resolve() not in known), key=_by_number)
         names = [path.relative_to(place) for path in paths]
         stems = [out / n.with_name(s) for n, s in zip(names, output_names(paths), strict=True)]

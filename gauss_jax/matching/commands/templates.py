@@ -35,6 +35,8 @@ def landmark_file(folder: Path, shape: Path) -> Path | None:
 
 def find_templates(template: Path, landmarks: Path | None) -> TemplateFiles:
     """Of a folder, the meshes that have a file of landmarks."""
+    if landmarks and not landmarks.exists():
+        raise GaussJaxError(f"{landmarks}: no such file or folder")
     if not template.is_dir():
         if landmarks and landmarks.is_dir():
             landmarks = landmark_file(landmarks, template) or landmarks / f"{template.stem}.csv"

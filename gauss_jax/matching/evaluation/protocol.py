@@ -119,6 +119,7 @@ class Benchmark:
         self._metrics = [GeodesicError(member.shape) for member in measured]
         pairs = paper_pairs if self.follows_paper else cyclic_pairs
         self.pairs = pairs(len(self.members))[:limit]
+        self.description = f"{len(self.pairs)} pairs of {self.name}"
 
     def conditions(self, reads_any_frame: bool) -> tuple[Condition, ...]:
         if self.follows_paper:  # Turning and reordering are then part of every condition.

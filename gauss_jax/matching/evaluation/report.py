@@ -106,7 +106,7 @@ def _evaluate_wholes(
         row(MODEL, "worst_pair", ", worst pair"),
         row(MODEL, "error_by_root_area", ", ÷ √area"),
     ]
-    heading = f"Mean geodesic error ÷ diameter on {len(benchmark.pairs)} pairs of {benchmark.name}."
+    heading = f"Mean geodesic error ÷ diameter on {benchmark.description}."
     if run.split:
         heading += run.split.seen(member.entry()[1] for member in benchmark.members)
     published = published_rows() if benchmark.is_like_faust1k else []
@@ -118,6 +118,7 @@ def _evaluate_wholes(
     headline = {condition: methods[MODEL]["error"] for condition, methods in results.items()}
     record = {
         "data": benchmark.name,
+        "scored_on": benchmark.description,
         "headline": headline,
         "results": results,
         "published": published,

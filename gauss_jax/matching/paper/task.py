@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from gauss_jax.errors import GaussJaxError
 from gauss_jax.geometry.points import rms_radius
+from gauss_jax.layers.gaussian import Kernel
 from gauss_jax.matching.data.collection import OWN_SHAPES_MARK
 from gauss_jax.matching.data.turns import random_headings
 from gauss_jax.matching.evaluation.scoring import GeodesicError, paper_pairs
@@ -29,7 +30,7 @@ from gauss_jax.matching.paper.planes import slow_planes
 from gauss_jax.randomness import random_stream
 from gauss_jax.training.config import check_numbers
 from gauss_jax.training.loss import Loss, Objective, per_example
-from gauss_jax.training.names import build_module
+from gauss_jax.training.names import build_module, named_class
 from gauss_jax.training.source import Batch
 from gauss_jax.training.task import Examples, Subset, Task, Variables, compute_dtype
 
@@ -43,6 +44,13 @@ WITHOUT_SURREAL = (
 def build_task(config: ConfigDict) -> Task:
     sizes = "width layers heads head_width feed_forward_width lift_widths"
     check_numbers(config, model=sizes, data="points subsample shapes_per_epoch validation_pairs")
+    if name := config.model.get("kernel"):
+        own = named_class("model.kernel", name, Kernel)
+        if own is not Kernel and (own.profile, own.__call__) == (Kernel.profile, Kernel.__call__):
+            raise GaussJaxError(
+                f"model.kernel names {name}, which overrides neither `profile` nor `__call__`, "
+                "and so is the Gaussian; check the spelling of its method"
+            )
     model, trained = _training_model(config)
     pairs = config.train.batch_size // 2
     loss = build_module("loss", config.loss.to_dict(), PairLoss, Loss, pairs=pairs)

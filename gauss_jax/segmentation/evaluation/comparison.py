@@ -226,6 +226,12 @@ def _report(
         table(classes),
         table(matrix),
     ]
+    is_complete = (np.diag(total) == total.sum(1)) & (np.diag(total) > 0)
+    if copied := ", ".join(map(str, codes[is_complete & (codes > asprs.BUILDING)])):
+        text.append(
+            f"Every reference point of class {copied} has that class in the result. If `segment` "
+            "read the reference itself, it kept them; for a fair score, give it --relabel-all."
+        )
     text += [f"Bias and RMSE are in metres. Units of the files: {'; '.join(units)}."] * bool(units)
     record = {"headline": headline, "files": rows, "classes": classes, "confusion": total.tolist()}
     return Report("\n\n".join(text), record, confusion_plot(total, names))

@@ -24,7 +24,7 @@ def before_and_after(before: Segmenter, after: Segmenter, clouds: list[Cloud]) -
             if asprs.BUILDING in true:
                 rows[-1]["building IoU"] = _iou(true == asprs.BUILDING, predicted == asprs.BUILDING)
             rows[-1] |= {f"share of {asprs.NAMES[c]}": np.mean(predicted == c) for c in WATCHED}
-    return table(rows)
+    return f"{table(rows)}\n\nErrors and shares are fractions of 1, and RMSE is in metres."
 
 
 def _iou(is_true: np.ndarray, is_predicted: np.ndarray) -> float:

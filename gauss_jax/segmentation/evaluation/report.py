@@ -100,6 +100,7 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
     names, is_asprs, _ = model.scheme
     total = np.zeros((len(names), len(names)), int)
     clouds: list[dict[str, Any]] = []
+    in_sets = 0
     by_cloud: dict[str, dict[str, float | None]] = {}
     if selection.votes is not None and selection.votes < 1:
         raise GaussJaxError(f"votes is {selection.votes}; it must be at least 1")
@@ -118,6 +119,7 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
         clouds.append({"cloud": cloud.name, **figures})
         by_cloud[cloud.name] = dict(zip(names.values(), scores(confusion)["IoU"], strict=True))
         total += confusion
+        in_sets += int(np.isin(true, [*model.scheme.sets]).sum())
     if not total.any() and not submitted:
         raise GaussJaxError(
             f"{selection.data or run.name}: has no points labelled with the codes {[*names]}"
@@ -141,11 +143,17 @@ def evaluate(model: Segmenter, run: Run, selection: Selection, scratch: Path, ou
         text += [table([*shown, {"cloud": "all", **headline}]), table(classes)]
         if len(shown) > 1:
             text.append(table([{"IoU": name, **own} for name, own in by_cloud.items()], 2))
+    if in_sets:
+        text.append(
+            f"OA, mAcc and IoU leave out {in_sets:,} points whose label allows several classes, so "
+            "they miss any false class there. The figures of the ground count them."
+        )
     if run.config.data.source in PUBLISHED:
         text.append(f"Published mIoU, in percent: {PUBLISHED[run.config.data.source]}.")
     if submitted:
         text.append(_submit(model, run, submitted, votes, scratch, out))
     record = run.origin | {
+        "scored_on": f"{len(clouds)} clouds",
         "votes": votes,
         "headline": headline,
         "classes": classes,
