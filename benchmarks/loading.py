@@ -12,7 +12,7 @@ from tabulate import tabulate
 from benchmarks.timing import in_fresh_process, processor, train_step
 
 MODULE = "benchmarks.loading"
-BATCHES = 150
+CONFIG, BATCHES = "stpc_demo", 150
 
 
 def feed(name: str, workers: int) -> list[float]:
@@ -29,10 +29,9 @@ def feed(name: str, workers: int) -> list[float]:
 
 def main() -> None:
     rows, run = [], functools.partial(in_fresh_process, MODULE)
-    for name in ("demo", "stpc_demo"):
-        for loader, workers in (("a thread", 0), ("processes", 2)):
-            step = train_step(name, 20, f"train.workers={workers}")[0]
-            rows.append([name, loader, *run("feed", name, workers)[0], step])
+    for loader, workers in (("a thread", 0), ("processes", 2)):
+        step = train_step(CONFIG, 20, f"train.workers={workers}")[0]
+        rows.append([CONFIG, loader, *run("feed", CONFIG, workers)[0], step])
     print(processor())
     print(
         tabulate(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -73,23 +74,30 @@ def class_picture(
     return figure
 
 
+def _map(title: str) -> tuple[Figure, Axes]:
+    """With fixed margins, since a survey has thousands, and fitting them is a fifth of the time."""
+    figure = Figure((9, 8))
+    axis = figure.add_axes((0.08, 0.11, 0.88, 0.84), aspect="equal", xlabel="m", ylabel="m")
+    axis.set_title(plain(title))
+    return figure, axis
+
+
 def difference_picture(xyz: np.ndarray, kinds: Mapping[str, np.ndarray], title: str) -> Figure:
     """Seen from above, with the points of up to three masks drawn over the rest."""
-    figure, (axis,) = panels(1, 9, 8)
+    figure, axis = _map(title)
     xy, size = xyz[:, :2] - xyz[:, :2].min(0), np.clip(250_000 / len(xyz), 1, 12)
     axis.scatter(*xy.T, size, "0.87", linewidths=0)
     legend = []
     for (name, mask), colour in zip(kinds.items(), ("#e6a800", "#2166d1", "#d1211b"), strict=False):
         axis.scatter(*xy[mask].T, size, colour, linewidths=0)
         legend.append(Patch(color=colour, label=f"{name}: {mask.mean():.1%}"))
-    axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
-    figure.legend(handles=legend, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles=legend, loc="lower center", ncols=3, frameon=False)
     return figure
 
 
 def height_error_picture(xy: np.ndarray, errors: np.ndarray, title: str) -> Figure:
     """Seen from above. Of very many places, it draws a sample."""
-    figure, (axis,) = panels(1, 9, 8)
+    figure, axis = _map(title)
     rows = np.random.default_rng(0).permutation(len(xy))[:300_000]
     limit = max(float(np.quantile(np.abs(errors), 0.99)), 0.1)
     size = np.clip(220_000 / len(rows), 1, 120)
@@ -97,6 +105,5 @@ def height_error_picture(xy: np.ndarray, errors: np.ndarray, title: str) -> Figu
     marks = axis.scatter(
         *(xy[rows] - xy.min(0)).T, size, errors[rows], marker="s", linewidths=0, **scale
     )
-    axis.set(title=plain(title), aspect="equal", xlabel="m", ylabel="m")
     figure.colorbar(marks, label="terrain minus reference (m)", extend="both", shrink=0.7)
     return figure
