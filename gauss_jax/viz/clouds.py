@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -86,10 +86,10 @@ def difference_picture(xyz: np.ndarray, kinds: Mapping[str, np.ndarray], title: 
     """Seen from above, with the points of up to three masks drawn over the rest."""
     figure, axis = _map(title)
     xy, size = xyz[:, :2] - xyz[:, :2].min(0), np.clip(250_000 / len(xyz), 1, 12)
-    axis.scatter(*xy.T, size, "0.87", linewidths=0)
+    axis.scatter(xy[:, 0], xy[:, 1], size, "0.87", linewidths=0)
     legend = []
     for (name, mask), colour in zip(kinds.items(), ("#e6a800", "#2166d1", "#d1211b"), strict=False):
-        axis.scatter(*xy[mask].T, size, colour, linewidths=0)
+        axis.scatter(xy[mask, 0], xy[mask, 1], size, colour, linewidths=0)
         legend.append(Patch(color=colour, label=f"{name}: {mask.mean():.1%}"))
     figure.legend(handles=legend, loc="lower center", ncols=3, frameon=False)
     return figure
@@ -101,9 +101,9 @@ def height_error_picture(xy: np.ndarray, errors: np.ndarray, title: str) -> Figu
     rows = np.random.default_rng(0).permutation(len(xy))[:300_000]
     limit = max(float(np.quantile(np.abs(errors), 0.99)), 0.1)
     size = np.clip(220_000 / len(rows), 1, 120)
-    scale = {"cmap": "coolwarm", "vmin": -limit, "vmax": limit}
+    (x, y), scale = (xy[rows] - xy.min(0)).T, Normalize(-limit, limit)
     marks = axis.scatter(
-        *(xy[rows] - xy.min(0)).T, size, errors[rows], marker="s", linewidths=0, **scale
+        x, y, size, errors[rows], marker="s", cmap="coolwarm", norm=scale, linewidths=0
     )
     figure.colorbar(marks, label="terrain minus reference (m)", extend="both", shrink=0.7)
     return figure
