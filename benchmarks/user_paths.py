@@ -154,7 +154,7 @@ def segment(folder: Path) -> Iterator[Row]:
     for points, state in ((10**5, "cold"), (10**5, "cached"), (10**6, "cached"), (10**7, "cached")):
         (tile,), _ = in_fresh_process(MODULE, "made", "write_tile", str(folder), points)
         time, peak = command("segment", tile, "--out", folder / "out.laz")
-        target = "; target 2 GB" * (points == 10**7)
+        target = "; target 400,000 and 2 GB" * (points == 10**7)
         yield (
             f"segment, {points:,} points, {state}",
             time,
